@@ -1,0 +1,120 @@
+//! One non-blocking connection, with or without TLS.
+
+use std::{
+    io::{self, ErrorKind, Read as _, Write as _},
+    time::{Instant, SystemTime},
+};
+
+use mio::{Interest, Registry, Token, net::TcpStream};
+use regatta_host::socket;
+use rustls::ClientConnection;
+
+use crate::Endpoint;
+
+pub(crate) struct Connection {
+    socket: TcpStream,
+    tls: Option<Box<ClientConnection>>,
+    /// The request, until all of it has been written.
+    message: Vec<u8>,
+    written: usize,
+    plaintext: Vec<u8>,
+}
+
+/// The outcome of one read.
+pub(crate) struct Received<'a> {
+    pub(crate) bytes: &'a [u8],
+    /// When the last of them reached this machine, or else when they were read.
+    pub(crate) at: Instant,
+    /// `at` is the kernel's time of arrival.
+    pub(crate) stamped: bool,
+    /// The read filled its buffer, so more may be waiting.
+    pub(crate) more: bool,
+    pub(crate) closed: bool,
+}
+
+impl Connection {
+    pub(crate) fn open(endpoint: &Endpoint, registry: &Registry, token: Token) -> io::Result<Self> {
+        let mut socket = TcpStream::connect(endpoint.address)?;
+        socket.set_nodelay(true)?;
+        socket::stamp_arrivals(&socket);
+        registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
+        let tls = endpoint.start_tls()?.map(Box::new);
+        Ok(Self { socket, tls, message: Vec::new(), written: 0, plaintext: Vec::new() })
+    }
+
+    /// Takes the handshakes as far as they can go just now. True once a request can be sent.
+    pub(crate) fn establish(&mut self) -> io::Result<bool> {
+        if let Some(error) = self.socket.take_error()? {
+            return Err(error);
+        }
+        match self.socket.peer_addr() {
+            Err(error) if error.kind() == ErrorKind::NotConnected => return Ok(false),
+            other => other?,
+        };
+        while let Some(tls) = self.tls.as_mut().filter(|tls| tls.is_handshaking()) {
+            if unless_blocked(tls.complete_io(&mut self.socket))?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Starts to write a request, and says when its first byte left.
+    pub(crate) fn send(&mut self, message: Vec<u8>) -> (Instant, io::Result<()>) {
+        let mut encrypted = Ok(());
+        match &mut self.tls {
+            None => self.message = message,
+            Some(tls) => {
+                tls.set_buffer_limit(None);
+                encrypted = tls.writer().write_all(&message);
+                while encrypted.is_ok() && tls.wants_write() {
+                    encrypted = tls.write_tls(&mut self.message).map(drop);
+                }
+            }
+        }
+        (Instant::now(), encrypted.and_then(|()| self.flush()))
+    }
+
+    /// Writes as much of the request as the socket takes.
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        while self.written < self.message.len() {
+            let rest = &self.message[self.written..];
+            let Some(count) = unless_blocked(self.socket.write(rest))? else { return Ok(()) };
+            self.written += count;
+        }
+        self.message = Vec::new();
+        Ok(())
+    }
+
+    /// One read. Nothing if no bytes are waiting.
+    pub(crate) fn receive<'a>(
+        &'a mut self,
+        buffer: &'a mut [u8],
+    ) -> io::Result<Option<Received<'a>>> {
+        let Some((count, stamp)) = unless_blocked(socket::receive(&self.socket, buffer))? else {
+            return Ok(None);
+        };
+        // The stamp is on the wall clock, which can jump, so only its age is used.
+        let (now, wall_now) = (Instant::now(), SystemTime::now());
+        let arrived = stamp.and_then(|stamp| now.checked_sub(wall_now.duration_since(stamp).ok()?));
+        let (mut bytes, mut closed) = (&buffer[..count], count == 0);
+        if let Some(tls) = &mut self.tls {
+            self.plaintext.clear();
+            while !bytes.is_empty() && !closed {
+                tls.read_tls(&mut bytes)?;
+                closed = tls.process_new_packets().map_err(io::Error::other)?.peer_has_closed();
+                unless_blocked(tls.reader().read_to_end(&mut self.plaintext))?;
+            }
+            bytes = &self.plaintext;
+        }
+        let (at, stamped) = (arrived.unwrap_or(now), arrived.is_some());
+        Ok(Some(Received { bytes, at, stamped, more: count == buffer.len(), closed }))
+    }
+}
+
+fn unless_blocked<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        other => other.map(Some),
+    }
+}

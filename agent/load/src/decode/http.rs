@@ -1,0 +1,134 @@
+//! HTTP/1 response framing: the head, then a body by length, by chunks or until the close.
+
+use super::Failure;
+
+const HEAD_BYTES: usize = 64 << 10;
+const HEADERS: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Response {
+    state: State,
+    /// The head, or a chunk's size line, as far as it has come.
+    partial: Vec<u8>,
+    status: Option<u16>,
+    reason: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Head,
+    ChunkSize,
+    Chunk(u64),
+    Sized(u64),
+    UntilClose,
+    Complete,
+}
+
+impl Response {
+    /// Takes some of `input`, and returns the part of that which is body.
+    pub(super) fn next<'a>(&mut self, input: &mut &'a [u8]) -> Result<&'a [u8], Failure> {
+        match self.state {
+            State::Head | State::ChunkSize => {
+                let end = memchr::memchr(b'\n', input);
+                self.partial.extend(take(input, end.map_or(u64::MAX, |end| end as u64 + 1)));
+                if self.partial.len() > HEAD_BYTES {
+                    return Err(Failure::malformed("this is not HTTP", &self.partial[..200]));
+                }
+                match (end, self.state) {
+                    (None, _) => {}
+                    (Some(_), State::Head) => self.head_line()?,
+                    (Some(_), _) => self.size_line()?,
+                }
+                Ok(&[])
+            }
+            State::Chunk(left) | State::Sized(left) => {
+                let piece = take(input, left);
+                self.state = match (self.state, left - piece.len() as u64) {
+                    (State::Chunk(_), 0) => State::ChunkSize,
+                    (State::Chunk(_), left) => State::Chunk(left),
+                    (_, 0) => State::Complete,
+                    (_, left) => State::Sized(left),
+                };
+                Ok(piece)
+            }
+            State::UntilClose | State::Complete => Ok(take(input, u64::MAX)),
+        }
+    }
+
+    pub(super) fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    pub(super) fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.state == State::Complete
+    }
+
+    fn head_line(&mut self) -> Result<(), Failure> {
+        if !self.partial.starts_with(b"HTTP/") {
+            return Err(Failure::malformed("this is not HTTP", &self.partial));
+        }
+        if !self.partial.ends_with(b"\n\r\n") && !self.partial.ends_with(b"\n\n") {
+            return Ok(());
+        }
+        let head = std::mem::take(&mut self.partial);
+        let mut headers = [httparse::EMPTY_HEADER; HEADERS];
+        let mut response = httparse::Response::new(&mut headers);
+        let parsed = httparse::ParserConfig::default()
+            .ignore_invalid_headers_in_responses(true)
+            .parse_response(&mut response, &head);
+        let Some(status) = response.code.filter(|_| parsed.is_ok()) else {
+            return Err(Failure::malformed("this is not HTTP", &head));
+        };
+        if (100..200).contains(&status) {
+            return Ok(());
+        }
+        let header = |name: &str| {
+            let header =
+                response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+            header.map(|header| String::from_utf8_lossy(header.value).trim().to_lowercase())
+        };
+        if let Some(coding) =
+            header("content-encoding").filter(|c| status == 200 && c != "identity")
+        {
+            return Err(Failure::malformed("the stream is compressed", coding.as_bytes()));
+        }
+        let is_chunked =
+            header("transfer-encoding").is_some_and(|coding| coding.contains("chunked"));
+        self.state = match header("content-length").and_then(|length| length.parse().ok()) {
+            _ if is_chunked => State::ChunkSize,
+            Some(0) => State::Complete,
+            Some(length) => State::Sized(length),
+            None => State::UntilClose,
+        };
+        (self.status, self.reason) = (Some(status), response.reason.unwrap_or_default().to_owned());
+        Ok(())
+    }
+
+    /// The line break that ends a chunk comes here too, as an empty line.
+    fn size_line(&mut self) -> Result<(), Failure> {
+        let digits =
+            self.partial.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
+        if !digits.is_empty() {
+            let size =
+                str::from_utf8(digits).ok().and_then(|hex| u64::from_str_radix(hex, 16).ok());
+            self.state = match size {
+                None => return Err(Failure::malformed("a chunk has no size", &self.partial)),
+                Some(0) => State::Complete,
+                Some(size) => State::Chunk(size),
+            };
+        }
+        self.partial.clear();
+        Ok(())
+    }
+}
+
+fn take<'a>(input: &mut &'a [u8], at_most: u64) -> &'a [u8] {
+    let taken;
+    (taken, *input) = input.split_at(at_most.min(input.len() as u64) as usize);
+    taken
+}

@@ -1,0 +1,231 @@
+//! Turns the bytes of a response into a sample. It does no I/O and reads no clock, and any split
+//! of the same bytes gives the same result.
+
+mod http;
+mod lines;
+mod ollama;
+mod openai;
+mod reply;
+#[cfg(test)]
+mod tests;
+
+use regatta_shared::{
+    sample::{ErrorKind, Sample},
+    text,
+};
+use serde_json::Value;
+
+use self::{lines::Lines, reply::Reply};
+
+/// As much of an error's body as is read.
+const ERROR_BYTES: usize = 16 << 10;
+
+/// What the servers that we know say when a prompt does not fit.
+const OVERFLOW_PHRASES: [&str; 7] = [
+    "exceed_context_size",
+    "context size has been exceeded",
+    "exceeds the context length",
+    "maximum context length",
+    "context_length_exceeded",
+    "longer than the model's context length",
+    "token ids are too long",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// Server-sent events from `/v1/completions` or `/v1/chat/completions`.
+    OpenAi,
+    /// JSON lines from `/api/generate` or `/api/chat`.
+    Ollama,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+/// Times are whatever nanoseconds the caller gives, and must not go backwards.
+pub struct Decoder {
+    response: http::Response,
+    body: Body,
+}
+
+struct Body {
+    protocol: Protocol,
+    lines: Lines,
+    events: openai::Events,
+    reply: Reply,
+    /// The start of it, until it has shown itself to be a stream.
+    start: Vec<u8>,
+}
+
+impl Decoder {
+    /// `thinking` says that the prompt has opened a `<think>` block.
+    pub fn new(protocol: Protocol, thinking: bool, keep_text: bool) -> Self {
+        let reply = Reply::new(thinking, keep_text);
+        let body = Body {
+            protocol,
+            lines: Lines::default(),
+            events: Default::default(),
+            reply,
+            start: Vec::new(),
+        };
+        Self { response: http::Response::default(), body }
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8], at: u64) {
+        while !bytes.is_empty() && !self.has_ended() {
+            let step =
+                self.response.next(&mut bytes).and_then(|piece| match self.response.status() {
+                    Some(200) => self.body.feed(piece, at),
+                    _ => {
+                        self.body.keep_start(piece);
+                        Ok(())
+                    }
+                });
+            let is_refusal_read =
+                self.response.status() != Some(200) && self.body.start.len() == ERROR_BYTES;
+            match step {
+                Err(failure) => self.fail(failure, at),
+                Ok(()) if self.response.is_complete() || is_refusal_read => self.close(at),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// The server has nothing more to say.
+    pub fn close(&mut self, at: u64) {
+        self.break_off("the server closed the connection", at);
+    }
+
+    /// Nothing more will come, because of `cause`.
+    pub fn break_off(&mut self, cause: &str, at: u64) {
+        if self.has_ended() {
+            return;
+        }
+        let outcome = match self.response.status() {
+            Some(200) => self.body.end(cause, at),
+            Some(status) => Err(refusal(status, self.response.reason(), &self.body.start)),
+            None => Err(Failure::new(ErrorKind::Incomplete, format!("no response: {cause}"))),
+        };
+        match outcome {
+            Ok(()) => self.body.reply.end(None, at),
+            Err(failure) => self.fail(failure, at),
+        }
+    }
+
+    /// Ends it as a failure, unless it has already ended.
+    pub fn fail(&mut self, failure: Failure, at: u64) {
+        self.body.reply.end(Some(failure), at);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.body.reply.has_ended()
+    }
+
+    /// How many chunks of text have come.
+    pub fn chunks(&self) -> u32 {
+        self.body.reply.chunks()
+    }
+
+    pub fn last_text_ns(&self) -> Option<u64> {
+        self.body.reply.last_text_ns()
+    }
+
+    /// Fills in what the response said, and returns the start of its text if that was kept.
+    pub fn finish(self, sample: &mut Sample) -> String {
+        self.body.reply.finish(sample)
+    }
+}
+
+impl Body {
+    fn feed(&mut self, bytes: &[u8], at: u64) -> Result<(), Failure> {
+        if !self.reply.has_begun() {
+            self.keep_start(bytes);
+        }
+        self.lines.feed(bytes, |line| match self.protocol {
+            _ if self.reply.has_ended() => Ok(()),
+            Protocol::OpenAi => self.events.line(line, &mut self.reply, at),
+            Protocol::Ollama => ollama::line(line, &mut self.reply, at),
+        })
+    }
+
+    fn keep_start(&mut self, bytes: &[u8]) {
+        self.start.extend(bytes.iter().take(ERROR_BYTES - self.start.len()));
+    }
+
+    fn end(&mut self, cause: &str, at: u64) -> Result<(), Failure> {
+        // The last line may lack its line break. If it is half a line, the stream was cut.
+        match self.feed(b"\n", at) {
+            Err(failure) if failure.kind != ErrorKind::Malformed => return Err(failure),
+            Ok(()) if self.reply.is_whole() && self.events.is_between_events() => return Ok(()),
+            _ => {}
+        }
+        let start = self.start.trim_ascii();
+        if self.reply.has_begun() || start.is_empty() || start.starts_with(b":") {
+            let message = format!("the stream ended before its final event: {cause}");
+            return Err(Failure::new(ErrorKind::Incomplete, message));
+        }
+        match serde_json::from_slice::<Value>(start) {
+            Ok(body) if !body["error"].is_null() => Err(Failure::in_stream(&body)),
+            _ => Err(Failure::malformed("the server did not stream its reply", start)),
+        }
+    }
+}
+
+impl Failure {
+    fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    fn malformed(what: &str, bytes: &[u8]) -> Self {
+        Self::new(ErrorKind::Malformed, format!("{what}: {}", excerpt(bytes)))
+    }
+
+    /// An error that came under status 200.
+    fn in_stream(error: &Value) -> Self {
+        let kind = overflow(&error.to_string()).unwrap_or(ErrorKind::StreamError);
+        Self::new(kind, message_of(error))
+    }
+}
+
+fn refusal(status: u16, reason: &str, body: &[u8]) -> Failure {
+    let said =
+        serde_json::from_slice(body).map_or_else(|_| excerpt(body), |json| message_of(&json));
+    let whole = format!("{reason} {}", String::from_utf8_lossy(body));
+    let kind = overflow(&whole).unwrap_or(match status {
+        401 | 403 => ErrorKind::Unauthorized,
+        429 | 503 => ErrorKind::Overloaded,
+        _ => ErrorKind::HttpStatus,
+    });
+    Failure::new(kind, format!("HTTP {status} {reason}: {said}"))
+}
+
+fn overflow(text: &str) -> Option<ErrorKind> {
+    let text = text.to_lowercase();
+    OVERFLOW_PHRASES
+        .iter()
+        .any(|phrase| text.contains(phrase))
+        .then_some(ErrorKind::ContextOverflow)
+}
+
+/// The words of an error, in any of the shapes that servers give it.
+pub fn message_of(json: &Value) -> String {
+    let error = json.get("error").unwrap_or(json);
+    let message = [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
+    message.map_or_else(|| error.to_string(), str::to_owned)
+}
+
+/// Long enough that a key which the server echoed is still whole, to be taken out later.
+fn excerpt(bytes: &[u8]) -> String {
+    text::one_line(&String::from_utf8_lossy(&bytes[..bytes.len().min(ERROR_BYTES)]))
+}
+
+/// Parses one JSON event. A model can emit half a character, and some servers pass that on.
+fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json).or_else(|_| {
+        let repaired = String::from_utf8_lossy(json);
+        serde_json::from_str(&repaired.replace("\\ud", "\\uf").replace("\\uD", "\\uf"))
+    })
+}

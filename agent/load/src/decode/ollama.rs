@@ -1,0 +1,51 @@
+//! JSON lines from Ollama's native API.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Failure, parse, reply::Reply};
+
+/// Ollama leaves out a counter that is zero. Durations are nanoseconds.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    response: String,
+    thinking: String,
+    message: Message,
+    done: bool,
+    done_reason: Option<String>,
+    error: Option<Value>,
+    prompt_eval_count: Option<u32>,
+    prompt_eval_duration: Option<u64>,
+    eval_count: Option<u32>,
+    eval_duration: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Message {
+    content: String,
+    thinking: String,
+}
+
+/// Only a line with `done` completes a reply: after 31 equal pieces Ollama just stops.
+pub(super) fn line(json: &[u8], reply: &mut Reply, at: u64) -> Result<(), Failure> {
+    if json.trim_ascii().is_empty() {
+        return Ok(());
+    }
+    let line: Line =
+        parse(json).map_err(|_| Failure::malformed("a line is not Ollama's JSON", json))?;
+    if let Some(error) = line.error {
+        return Err(Failure::in_stream(&error));
+    }
+    reply.begin();
+    let reasoning = line.thinking + &line.message.thinking;
+    reply.text(&reasoning, &(line.response + &line.message.content), at)?;
+    if line.done {
+        reply.stop(line.done_reason.unwrap_or_else(|| "stop".to_owned()), at);
+        reply.count(line.prompt_eval_count, None, line.eval_count);
+        reply.engine_times(line.prompt_eval_duration, line.eval_duration);
+        reply.end(None, at);
+    }
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! The one load loop. Closed and open loads differ only in where a request's due time comes from.
+
+use std::{
+    collections::VecDeque,
+    io,
+    iter::Peekable,
+    thread,
+    time::{Duration, Instant},
+};
+
+use mio::{Events, Poll, Token};
+use regatta_shared::{sample::ErrorKind, workload::Schedule};
+
+use crate::{Endpoint, Mailbox, Pace, Request, Summary, connection::Connection, stream::Stream};
+
+/// The longest sleep. Waking later than this shows that the thread was kept from running.
+const TICK: Duration = Duration::from_millis(10);
+const DEADLINES_EVERY: Duration = Duration::from_millis(50);
+/// A burst is opened a few connections at a time, so that streams under way are still read.
+const OPENS_A_TURN: usize = 4;
+/// A scheduled request connects a little early, to leave on time. Not much earlier: idle
+/// connections take up a server's threads.
+const LEAST_LEAD: Duration = Duration::from_millis(2);
+const MOST_LEAD: Duration = Duration::from_millis(500);
+const POLL_RESOLUTION: Duration = Duration::from_millis(1);
+const READ_BYTES: usize = 32 << 10;
+const SPARE_FILES: u64 = 128;
+
+/// Sends the requests and puts a sample for each in the mailbox. This blocks until all have ended.
+pub fn run(
+    endpoint: &Endpoint,
+    pace: Pace,
+    requests: impl Iterator<Item = io::Result<Request>>,
+    mailbox: &Mailbox,
+) -> io::Result<Summary> {
+    let files = pace.concurrency as u64 + SPARE_FILES;
+    let allowed = regatta_host::socket::allow_open_files(files)?;
+    if allowed < files {
+        return Err(io::Error::other(format!(
+            "{} streams need {files} open files and the limit is {allowed}; raise `ulimit -n`",
+            pace.concurrency
+        )));
+    }
+    let schedule = pace.arrival.schedule(pace.seed).map(Iterator::peekable);
+    let lead = (endpoint.connect_time * 2).clamp(LEAST_LEAD, MOST_LEAD);
+    let event_loop = EventLoop {
+        endpoint,
+        pace,
+        mailbox,
+        requests: requests.peekable(),
+        lead,
+        poll: Poll::new()?,
+        streams: Vec::new(),
+        free: (0..pace.concurrency).map(|slot| (slot, Duration::ZERO)).collect(),
+        unsent: VecDeque::new(),
+        opened: 0,
+        summary: Summary::default(),
+        start: Instant::now() + if schedule.is_some() { lead } else { Duration::ZERO },
+        schedule,
+    };
+    event_loop.run()
+}
+
+struct EventLoop<'a, R: Iterator> {
+    endpoint: &'a Endpoint,
+    pace: Pace,
+    mailbox: &'a Mailbox,
+    requests: Peekable<R>,
+    /// Absent in a closed loop, where a request is due when its slot becomes free.
+    schedule: Option<Peekable<Schedule>>,
+    lead: Duration,
+    start: Instant,
+    poll: Poll,
+    /// By slot, which is also a socket's token.
+    streams: Vec<Option<Box<Stream>>>,
+    /// Slots, and when each became free.
+    free: VecDeque<(usize, Duration)>,
+    /// Slots that connected early, and when each is due.
+    unsent: VecDeque<(usize, Instant)>,
+    opened: u32,
+    summary: Summary,
+}
+
+impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
+    fn run(mut self) -> io::Result<Summary> {
+        let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; READ_BYTES]);
+        let (mut ready, mut unread) = (Vec::new(), Vec::new());
+        let began = Instant::now();
+        let (mut woke, mut next_check, mut busy) = (began, began, Duration::ZERO);
+        self.streams.resize_with(self.pace.concurrency, || None);
+        loop {
+            self.send_due(woke);
+            self.open_due(woke)?;
+            if self.free.len() == self.pace.concurrency && self.next_planned(woke).is_none() {
+                break;
+            }
+            let slept = Instant::now();
+            let wait = if unread.is_empty() { self.wait(slept) } else { Duration::ZERO };
+            let worked = slept - woke;
+            self.sleep(&mut events, wait)?;
+            woke = Instant::now();
+            busy += worked;
+
+            let unwatched = woke.min(slept + wait) - worked;
+            ready.append(&mut unread);
+            ready.extend(events.iter().map(|e| (e.token().0, e.is_read_closed() || e.is_error())));
+            for (slot, hung_up) in ready.drain(..) {
+                self.with(slot, |stream| {
+                    if !stream.is_sent() {
+                        stream.send_if_ready();
+                    } else if stream.read(&mut buffer, hung_up, unwatched) {
+                        unread.push((slot, hung_up));
+                    }
+                });
+            }
+            if woke >= next_check {
+                self.mailbox.check()?;
+                self.check_deadlines(woke);
+                next_check = woke + DEADLINES_EVERY;
+            }
+        }
+        self.summary.busy = busy.as_secs_f64() / began.elapsed().max(TICK).as_secs_f64();
+        self.summary.replies.sort_by_key(|reply| reply.request);
+        Ok(self.summary)
+    }
+
+    /// When the next request is due, unless there is none or the time cap forbids it.
+    fn next_planned(&mut self, now: Instant) -> Option<Duration> {
+        self.requests.peek()?;
+        let planned = match &mut self.schedule {
+            Some(schedule) => *schedule.peek()?,
+            None => self.free.front()?.1,
+        };
+        let earliest = planned.max(now.saturating_duration_since(self.start));
+        self.pace.cap.is_none_or(|cap| earliest < cap).then_some(planned)
+    }
+
+    /// When to connect for the next request, and when it is due.
+    fn next_opening(&mut self, now: Instant) -> Option<(Instant, Duration)> {
+        self.free.front()?;
+        let planned = self.next_planned(now)?;
+        Some((self.start + planned - self.lead, planned))
+    }
+
+    fn open_due(&mut self, now: Instant) -> io::Result<()> {
+        for _ in 0..OPENS_A_TURN {
+            let Some((_, planned)) = self.next_opening(now).filter(|(at, _)| *at <= now) else {
+                break;
+            };
+            let Some(((slot, _), request)) = self.free.pop_front().zip(self.requests.next()) else {
+                break;
+            };
+            self.schedule.as_mut().and_then(Iterator::next);
+            let connect = || Connection::open(self.endpoint, self.poll.registry(), Token(slot));
+            let stream =
+                Stream::open(self.opened, request?, planned, self.start, self.endpoint, connect)?;
+            self.streams[slot] = Some(Box::new(stream));
+            self.opened += 1;
+            if self.start + planned > now {
+                self.unsent.push_back((slot, self.start + planned));
+            }
+            self.with(slot, |_| ());
+        }
+        Ok(())
+    }
+
+    fn send_due(&mut self, now: Instant) {
+        while let Some((slot, _)) = self.unsent.pop_front_if(|(_, due)| *due <= now) {
+            self.with(slot, Stream::send_if_ready);
+        }
+    }
+
+    fn wait(&mut self, now: Instant) -> Duration {
+        let opening = self.next_opening(now).map(|(at, _)| at);
+        let next = opening.into_iter().chain(self.unsent.front().map(|(_, due)| *due)).min();
+        next.map_or(TICK, |next| next.saturating_duration_since(now).min(TICK))
+    }
+
+    /// epoll rounds a wait up to whole milliseconds, which would make every scheduled request
+    /// late. So the last fraction is slept blind; the kernel stamps what arrives meanwhile.
+    fn sleep(&mut self, events: &mut Events, wait: Duration) -> io::Result<()> {
+        let coarse = cfg!(target_os = "linux");
+        let timeout = if coarse { POLL_RESOLUTION * wait.as_millis() as u32 } else { wait };
+        match self.poll.poll(events, Some(timeout)) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ if events.is_empty() && timeout.is_zero() => thread::sleep(wait),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_deadlines(&mut self, now: Instant) {
+        let Pace { cap, timeouts, .. } = self.pace;
+        let grace = Duration::from_secs_f64(timeouts.grace_seconds);
+        let is_over = cap.is_some_and(|cap| now >= self.start + cap + grace);
+        for slot in 0..self.streams.len() {
+            self.with(slot, |stream| {
+                if is_over && stream.is_sent() {
+                    stream.fail(ErrorKind::CutOff, "the time cap and its grace ran out".to_owned());
+                } else {
+                    stream.check_deadlines(now, timeouts);
+                }
+            });
+        }
+    }
+
+    /// Acts on the stream in a slot, if there is one, and frees the slot if that ends it.
+    fn with(&mut self, slot: usize, act: impl FnOnce(&mut Stream)) {
+        let ended = self.streams[slot].take_if(|stream| {
+            act(stream);
+            stream.has_ended()
+        });
+        let Some(stream) = ended else { return };
+        let (sample, reply) = stream.finish(self.endpoint);
+        self.free.push_back((slot, Duration::from_nanos(sample.ended_ns)));
+        self.summary.samples += 1;
+        self.summary.replies.extend(reply);
+        self.mailbox.put(sample);
+    }
+}

@@ -1,0 +1,102 @@
+//! Calls to an engine that are not measured: readiness, facts and tokenising.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use regatta_load::{ApiKey, decode::message_of};
+use regatta_shared::text;
+use reqwest::{RequestBuilder, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::provision::{http, read_body, root_cause};
+
+const GET_TIMEOUT: Duration = Duration::from_secs(30);
+/// Loading or converting a large model happens within one call.
+const POST_TIMEOUT: Duration = Duration::from_secs(3_600);
+const BODY_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    client: reqwest::Client,
+    base: Url,
+    pub(super) key: Option<ApiKey>,
+}
+
+/// The server answered, but not with success.
+#[derive(Debug, thiserror::Error)]
+#[error("HTTP {status}: {message}")]
+pub(super) struct Refused {
+    pub(super) status: StatusCode,
+    message: String,
+}
+
+impl Api {
+    /// It uses no proxy and follows no redirect, so it reaches only the server that was allowed.
+    /// It keeps no connection either: an idle one would hold one of llama-server's threads.
+    pub(crate) fn new(base: &Url, key: Option<ApiKey>) -> anyhow::Result<Self> {
+        let client =
+            http().no_proxy().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
+        let client = if base.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        Ok(Self { client: client.build()?, base: base.clone(), key })
+    }
+
+    /// For a private engine, on a port that is free just now.
+    pub(crate) fn on_free_port() -> anyhow::Result<(Self, u16)> {
+        let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        Ok((Self::new(&format!("http://127.0.0.1:{port}").parse()?, None)?, port))
+    }
+
+    pub(crate) fn url(&self, path: &str) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}{path}", self.base.path().trim_end_matches('/')));
+        url
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        let body = self.send(self.client.get(self.url(path)).timeout(GET_TIMEOUT)).await;
+        self.parse(path, body)
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &Value,
+    ) -> anyhow::Result<T> {
+        let body =
+            self.send(self.client.post(self.url(path)).json(body).timeout(POST_TIMEOUT)).await;
+        self.parse(path, body)
+    }
+
+    fn parse<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: anyhow::Result<String>,
+    ) -> anyhow::Result<T> {
+        let parse = |body: String| {
+            serde_json::from_str(&body)
+                .map_err(|_| anyhow!("unexpected answer: {}", excerpt(&body)))
+        };
+        body.and_then(parse).with_context(|| self.url(path).to_string())
+    }
+
+    async fn send(&self, mut request: RequestBuilder) -> anyhow::Result<String> {
+        if let Some(key) = &self.key {
+            request = request.bearer_auth(key.reveal());
+        }
+        let response = request.send().await.map_err(root_cause)?;
+        let status = response.status();
+        let body = String::from_utf8_lossy(&read_body(response, BODY_BYTES).await?).into_owned();
+        let redact = |text: String| self.key.as_ref().map(|key| key.redact(&text)).unwrap_or(text);
+        if status.is_success() {
+            return Ok(redact(body));
+        }
+        let message = serde_json::from_str(&body).map_or(body, |json| message_of(&json));
+        Err(Refused { status, message: excerpt(&redact(message)) }.into())
+    }
+}
+
+fn excerpt(text: &str) -> String {
+    text::shorten(&text::one_line(text), 300)
+}

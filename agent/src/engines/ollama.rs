@@ -1,0 +1,346 @@
+//! Ollama, through its native API with raw prompts: a private server, or the user's own.
+//!
+//! Its OpenAI-style endpoints ignore options and its chat endpoint picks another template, so
+//! neither would do the work that llama.cpp does.
+
+use std::{fs, path::PathBuf, sync::Arc, time::Instant};
+
+use anyhow::{Context as _, bail, ensure};
+use futures_util::future::BoxFuture;
+use regatta_load::decode::Protocol;
+use regatta_shared::{
+    engine::{Abilities, EngineFacts, EngineKind, PrivateKind},
+    model::Format,
+    settings::{Setting, Value},
+    task::Round,
+    text,
+    warning::{Code, Warning},
+    workload::Cache,
+};
+use serde_json::{Map, Value as Json, json};
+
+use super::{
+    Adapter, Api, Form, Program, Ready, Sizing, TOP_K, Target,
+    readback::{between, cpu_features, number_after},
+};
+use crate::task::{LocalFile, Process, Site, command};
+
+pub(crate) const PRIVATE: PrivateKind = PrivateKind {
+    package: "ollama",
+    version: "0.24.0",
+    platforms: &["linux-64", "linux-aarch64", "osx-arm64", "osx-64"],
+    program: "ollama",
+    settings: &[
+        Setting::Parallel,
+        Setting::Context,
+        Setting::Threads,
+        Setting::GpuLayers,
+        Setting::Batch,
+        Setting::FlashAttention,
+    ],
+    abilities: Abilities { format: Some(Format::Gguf), split_files: false, cache_off: false },
+};
+
+/// The settings that travel with a request. The others are fixed when a server starts.
+const PER_REQUEST: &[Setting] =
+    &[Setting::Context, Setting::Threads, Setting::GpuLayers, Setting::Batch];
+/// The name under which a private server knows its one model.
+const MODEL: &str = "regatta";
+/// The least context asked of the user's server, where prompts cannot be counted beforehand.
+const USUAL_CONTEXT: u32 = 4_096;
+
+pub(crate) struct Ollama;
+
+impl Adapter for Ollama {
+    fn kind(&self) -> EngineKind {
+        EngineKind { name: "ollama", private: Some(PRIVATE), existing: Some(PER_REQUEST) }
+    }
+
+    fn version_in(&self, output: &str) -> Option<String> {
+        between(output, "version is", '\n').map(str::to_owned)
+    }
+
+    fn start<'a>(&self, site: &'a Site, round: &'a Round) -> BoxFuture<'a, anyhow::Result<Ready>> {
+        Box::pin(async move {
+            match super::existing(site, &round.engine.launch)? {
+                Some((url, key)) => reach(site, round, Api::new(&url, key)?).await,
+                None => start(site, round).await,
+            }
+        })
+    }
+}
+
+async fn start(site: &Site, round: &Round) -> anyhow::Result<Ready> {
+    let program = super::program(site, PRIVATE, &round.engine.launch).await?;
+    let files =
+        site.lay_out(&round.weights.as_ref().context("the round has no model")?.files).await?;
+    let sizing = Sizing::of(round, &site.machine.hardware)?;
+    let flash = round.engine.settings.get(&Setting::FlashAttention);
+    let mut variables = vec![("OLLAMA_NUM_PARALLEL", sizing.slots.to_string())];
+    variables.extend(flash.map(|on| ("OLLAMA_FLASH_ATTENTION", on.to_string())));
+
+    site.progress.phase("starting ollama");
+    let server = Server::start(site, &program, &variables).await?;
+    server.import(&files).await?;
+    let fields = fields(MODEL, round, sizing.slot_tokens, sizing.threads);
+    let load_ms = server.process.explain(load(site, &server.api, &fields).await).await?;
+    let variables: Vec<_> =
+        variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let facts = EngineFacts {
+        build: program.build,
+        version: Some(version(&server.api).await?),
+        command: Some(format!(
+            "{} ollama serve # options {}",
+            variables.join(" "),
+            fields["options"]
+        )),
+        ..facts(&server.process.log())
+    };
+    let target = target(&server.api, "/api/generate", fields, Form::Rendered);
+    Ok(Ready {
+        target,
+        facts,
+        load_ms: Some(load_ms),
+        process: Some(server.process),
+        warnings: Vec::new(),
+    })
+}
+
+async fn reach(site: &Site, round: &Round, api: Api) -> anyhow::Result<Ready> {
+    let Round { engine, workload, .. } = round;
+    let version = version(&api).await.context("cannot reach Ollama")?;
+    let model = pulled_name(&round.model, &models(&api).await?)?;
+    let needed = workload.prompts.tokens().unwrap_or(0) + workload.output_tokens;
+    let sizing = Sizing::new(
+        &engine.settings,
+        workload,
+        needed.max(USUAL_CONTEXT - 1) + 1,
+        &Default::default(),
+    );
+    let context = Setting::Context.number_in(&engine.settings).unwrap_or(sizing.slot_tokens);
+    let mut fields = fields(&model, round, context, sizing.threads);
+
+    let was_loaded = loaded(&api, &model).await?.is_some();
+    let load_ms = load(site, &api, &fields).await?;
+    let running = loaded(&api, &model).await?.unwrap_or_default();
+    let context = running["context_length"].as_u64().map(|n| (Setting::Context, Value::Number(n)));
+    let facts = EngineFacts {
+        build: engine.launch.url().unwrap_or_default().to_owned(),
+        version: Some(version),
+        device: running["size_vram"]
+            .as_u64()
+            .map(|vram| if vram > 0 { "GPU" } else { "CPU" }.into()),
+        settings: context.into_iter().collect(),
+        served_model: Some(model),
+        ..EngineFacts::default()
+    };
+
+    let mut warnings = Vec::new();
+    let target = match frame(&api, &fields).await {
+        Some(form) => target(&api, "/api/generate", fields, form),
+        None => {
+            let message = "this Ollama does not show its template, so that part of each prompt may come from its cache";
+            let advice = "upgrade Ollama, or leave out `url` for a private server";
+            warnings.extend(
+                (workload.cache == Cache::Cold)
+                    .then(|| Warning::new(Code::CacheUnverified, message, advice)),
+            );
+            fields["raw"] = Json::Null;
+            target(&api, "/api/chat", fields, Form::Chat)
+        }
+    };
+    Ok(Ready { target, facts, load_ms: (!was_loaded).then_some(load_ms), process: None, warnings })
+}
+
+/// A request but for its prompt. Loading uses it too, as other options would restart the runner.
+fn fields(model: &str, round: &Round, slot_tokens: u64, threads: Option<u64>) -> Json {
+    let (workload, number) =
+        (&round.workload, |setting: Setting| setting.number_in(&round.engine.settings));
+    let mut options = json!({
+        "num_ctx": slot_tokens,
+        "num_predict": workload.output_tokens,
+        "temperature": workload.sampling.temperature,
+        "top_p": workload.sampling.top_p,
+        "top_k": TOP_K,
+        "min_p": 0,
+        "repeat_penalty": 1,
+        "seed": workload.seed,
+        "stop": [],
+    });
+    let chosen = [
+        ("num_thread", threads),
+        ("num_gpu", number(Setting::GpuLayers)),
+        ("num_batch", number(Setting::Batch)),
+    ];
+    for (option, value) in chosen.into_iter().filter(|(_, value)| value.is_some()) {
+        options[option] = value.into();
+    }
+    // Left to itself, Ollama cuts a prompt that does not fit and says nothing.
+    json!({"model": model, "raw": true, "truncate": false, "shift": false, "options": options})
+}
+
+fn target(api: &Api, path: &str, fields: Json, form: Form) -> Target {
+    Target {
+        url: api.url(path),
+        key: api.key.clone(),
+        protocol: Protocol::Ollama,
+        fields,
+        optional: &[],
+        form,
+    }
+}
+
+/// Loads the model, and says how many milliseconds that took.
+async fn load(site: &Site, api: &Api, fields: &Json) -> anyhow::Result<f64> {
+    site.progress.phase("loading the model");
+    let began = Instant::now();
+    api.post::<Json>("/api/generate", fields).await.context("Ollama cannot load the model")?;
+    Ok(began.elapsed().as_secs_f64() * 1e3)
+}
+
+/// The model's template around a user's message. With it prompts can go raw, and so differ from
+/// their very first token, which is the only way past Ollama's cache.
+async fn frame(api: &Api, fields: &Json) -> Option<Form> {
+    const PLACEHOLDER: &str = "REGATTA-PLACEHOLDER";
+    let mut request = fields.clone();
+    request["messages"] = json!([{"role": "user", "content": PLACEHOLDER}]);
+    (request["stream"], request["_debug_render_only"]) = (false.into(), true.into());
+    request["options"]["num_predict"] = 1.into();
+    let answer: Json = api.post("/api/chat", &request).await.ok()?;
+    let (before, after) =
+        answer["_debug_info"]["rendered_template"].as_str()?.split_once(PLACEHOLDER)?;
+    Some(Form::Framed { before: before.to_owned(), after: after.to_owned() })
+}
+
+async fn version(api: &Api) -> anyhow::Result<String> {
+    let answer: Json = api.get("/api/version").await?;
+    Ok(answer["version"].as_str().context("it is not an Ollama server")?.to_owned())
+}
+
+pub(super) async fn models(api: &Api) -> anyhow::Result<Vec<String>> {
+    let tags: Json = api.get("/api/tags").await?;
+    let models = tags["models"].as_array().filter(|_| tags["data"].is_null());
+    let models = models.context("it is not an Ollama server")?;
+    Ok(models.iter().filter_map(|model| model["name"].as_str()).map(str::to_owned).collect())
+}
+
+async fn loaded(api: &Api, model: &str) -> anyhow::Result<Option<Json>> {
+    let running: Json = api.get("/api/ps").await?;
+    Ok(running["models"].as_array().into_iter().flatten().find(|it| it["name"] == model).cloned())
+}
+
+fn pulled_name(name: &str, pulled: &[String]) -> anyhow::Result<String> {
+    let is_it = |it: &&String| {
+        [name, &format!("{name}:latest")].iter().any(|name| it.eq_ignore_ascii_case(name))
+    };
+    pulled.iter().find(is_it).cloned().with_context(|| {
+        let choices = text::suggest(name, &pulled.iter().map(String::as_str).collect::<Vec<_>>());
+        format!("Ollama has no model {name}; run `ollama pull {name}` ({choices})")
+    })
+}
+
+fn facts(log: &str) -> EngineFacts {
+    let flags = between(log, "msg=system ", '\n').unwrap_or_default().split(' ');
+    let flags =
+        flags.filter_map(|flag| flag.strip_prefix("CPU.")?.strip_suffix("=1")?.rsplit('.').next());
+    let load = between(log, "msg=load request=", '\n').unwrap_or_default();
+    let layers = number_after(load, "GPULayers:").or(load.contains("GPULayers:[]").then_some(0));
+    let numbers = [
+        (Setting::Parallel, number_after(load, " Parallel:")),
+        (Setting::Context, number_after(load, "KvSize:")),
+        (Setting::Threads, number_after(load, "NumThreads:")),
+        (Setting::Batch, number_after(load, "BatchSize:")),
+        (Setting::GpuLayers, layers),
+    ];
+    let flash = between(load, "FlashAttention:", ' ').filter(|word| *word != "Auto");
+    let flash = flash
+        .map(|word| (Setting::FlashAttention, Value::Flag(matches!(word, "Enabled" | "true"))));
+    let device = if layers == Some(0) { Some("CPU") } else { between(log, " description=\"", '"') };
+    EngineFacts {
+        cpu_features: cpu_features(flags),
+        device: device.map(str::to_owned),
+        settings: numbers
+            .into_iter()
+            .filter_map(|(key, n)| Some((key, Value::Number(n?))))
+            .chain(flash)
+            .collect(),
+        ..EngineFacts::default()
+    }
+}
+
+/// A private server, with a home and a model store of its own.
+pub(crate) struct Server {
+    api: Api,
+    pub(crate) process: Arc<Process>,
+    blobs: PathBuf,
+}
+
+impl Server {
+    pub(crate) async fn start(
+        site: &Site,
+        program: &Program,
+        variables: &[(&str, String)],
+    ) -> anyhow::Result<Self> {
+        let ((api, port), home) = (Api::on_free_port()?, site.folder().join(".ollama-home"));
+        let blobs = home.join("models/blobs");
+        fs::create_dir_all(&blobs)?;
+        let mut command = command(&program.path);
+        command
+            .arg("serve")
+            .envs([("HOME", &home), ("TMPDIR", &home), ("OLLAMA_MODELS", &home.join("models"))])
+            .env("OLLAMA_HOST", format!("127.0.0.1:{port}"))
+            .envs([
+                ("OLLAMA_NO_CLOUD", "1"),
+                ("OLLAMA_KEEP_ALIVE", "-1"),
+                ("OLLAMA_MAX_QUEUE", "10000"),
+            ])
+            .envs(variables.iter().cloned());
+        let process = site.spawn(command)?;
+        process.until_ready(|| async { version(&api).await.is_ok() }).await?;
+        Ok(Self { api, process, blobs })
+    }
+
+    /// Makes a model of these files, which are linked into the store and not copied. Safetensors
+    /// are converted. Returns the GGUF that the model uses.
+    pub(crate) async fn import(&self, files: &[LocalFile]) -> anyhow::Result<PathBuf> {
+        let mut listed = Map::new();
+        for file in files {
+            let blob = self.blobs.join(format!("sha256-{}", file.digest.hex()));
+            if !blob.is_symlink() {
+                std::os::unix::fs::symlink(&file.path, blob)?;
+            }
+            listed.insert(file.name.clone(), file.digest.to_string().into());
+        }
+        let request = json!({"model": MODEL, "files": listed, "stream": false});
+        let answer: Json = self
+            .api
+            .post("/api/create", &request)
+            .await
+            .context("Ollama cannot import the model")?;
+        ensure!(answer["status"] == "success", "Ollama cannot import the model: {answer}");
+        let shown: Json = self.api.post("/api/show", &json!({"model": MODEL})).await?;
+        match between(shown["modelfile"].as_str().unwrap_or_default(), "\nFROM ", '\n') {
+            Some(path) => Ok(path.into()),
+            None => bail!("Ollama does not say which file the model is"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_shared::settings::describe;
+
+    use super::*;
+
+    #[test]
+    fn facts_are_read_from_a_real_log() {
+        let facts =
+            facts(include_str!("../../../tests/captures/ollama/serve-log-start-and-load.txt"));
+        assert_eq!(facts.cpu_features, ["sse3", "ssse3", "avx", "avx2", "f16c", "fma", "bmi2"]);
+        assert_eq!(facts.device.as_deref(), Some("CPU"));
+        assert_eq!(
+            describe(&facts.settings),
+            "parallel=1 context=256 threads=1 gpu_layers=0 batch=256"
+        );
+    }
+}

@@ -1,0 +1,52 @@
+//! The agent: it dials a coordinator, and for each task provisions an engine, starts it, measures
+//! it and stops it. It never opens the database.
+
+mod client;
+mod engines;
+mod link;
+mod policy;
+mod progress;
+pub mod provision;
+mod task;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use client::{describe, is_passing, upload_artifact};
+pub use engines::{catalog, served_models};
+pub use link::Agent;
+pub use policy::Policy;
+use regatta_shared::machine::Hardware;
+
+use crate::{client::Client, provision::Cache};
+
+pub struct Config {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub cache: Cache,
+    pub policy: Policy,
+}
+
+/// What every task on this agent works with.
+struct Machine {
+    cache: Cache,
+    policy: Policy,
+    hardware: Hardware,
+    client: Client,
+}
+
+/// Runs blocking work off the threads that keep the link alive.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+type Shared<T> = Arc<std::sync::Mutex<T>>;
+
+/// A lock that a panic elsewhere does not spoil: the values behind ours are always whole.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,34 @@
+//! What the agent is doing, for the next heartbeat to carry.
+
+use regatta_shared::machine::Progress;
+use tokio::sync::watch;
+
+#[derive(Clone, Default)]
+pub(crate) struct Reporter(watch::Sender<Progress>);
+
+impl Reporter {
+    /// A phase with nothing to count.
+    pub(crate) fn phase(&self, phase: impl Into<String>) {
+        self.0.send_replace(Progress { phase: phase.into(), ..Progress::default() });
+    }
+
+    pub(crate) fn counting(&self, phase: impl Into<String>, total: u64) {
+        self.0.send_replace(Progress {
+            phase: phase.into(),
+            total: Some(total),
+            ..Progress::default()
+        });
+    }
+
+    pub(crate) fn transferring(&self, phase: impl Into<String>, total: Option<u64>) {
+        self.0.send_replace(Progress { phase: phase.into(), done: 0, total, bytes: true });
+    }
+
+    pub(crate) fn done(&self, done: u64) {
+        self.0.send_modify(|progress| progress.done = done);
+    }
+
+    pub(crate) fn now(&self) -> Progress {
+        self.0.borrow().clone()
+    }
+}

@@ -1,0 +1,173 @@
+//! The folder that holds this machine's engines and models. Several processes may share it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write as _},
+    os::unix::fs::MetadataExt as _,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use regatta_shared::digest::Digest;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tempfile::TempDir;
+
+const BLOBS: &str = "blobs";
+/// Small JSON files by key: where a digest's bytes are, or what a URL or a conversion gave.
+const NOTES: &str = "notes";
+const PARTIAL: &str = "partial";
+const WORK: &str = "work";
+const MOST_KEYS: usize = 5_000;
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+/// A file that was hashed. While it looks the same it is not hashed again.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Verified {
+    path: PathBuf,
+    size: u64,
+    /// Unlike the time of modification, this cannot be set back.
+    changed: (i64, i64),
+}
+
+/// The right to use the machine: one task at a time, whichever process runs it.
+pub(crate) struct Turn {
+    /// Scratch space, which goes before the lock does.
+    pub(crate) folder: TempDir,
+    _lock: File,
+}
+
+impl Cache {
+    pub fn open(root: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            [BLOBS, NOTES, PARTIAL]
+                .iter()
+                .try_for_each(|name| fs::create_dir_all(root.join(name)))?;
+            root.canonicalize()
+        };
+        let root = open().with_context(|| {
+            format!(
+                "cannot create {}; set REGATTA_CACHE to a folder you can write to",
+                root.display()
+            )
+        })?;
+        Ok(Self { root })
+    }
+
+    pub(crate) fn folder(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// Waits for whoever has the machine, calling `waiting` meanwhile.
+    pub(crate) async fn take_turn(&self, waiting: impl Fn()) -> io::Result<Turn> {
+        let lock = File::create(self.root.join("machine.lock"))?;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) => waiting(),
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        // Whatever is in there was left by a process that was killed.
+        let work = self.folder(WORK);
+        let _ = fs::remove_dir_all(&work);
+        fs::create_dir_all(&work)?;
+        Ok(Turn { folder: TempDir::new_in(work)?, _lock: lock })
+    }
+
+    /// Hashes a file of the user's and remembers where it is, so that it is never copied. This blocks.
+    pub fn adopt(&self, path: &Path) -> io::Result<Digest> {
+        let before = Verified::of(&path.canonicalize()?)?;
+        let by_path = Digest::of(before.path.as_os_str().as_encoded_bytes());
+        let digest = match self.note::<(Verified, Digest)>(by_path) {
+            Some((known, digest)) if known == before => digest,
+            _ => Digest::of_reader(File::open(path)?)?,
+        };
+        if Verified::of(&before.path)? != before {
+            return Err(io::Error::other("it changed while it was read"));
+        }
+        self.keep_note(by_path, &(&before, digest))?;
+        self.keep_note(digest, &before)?;
+        Ok(digest)
+    }
+
+    /// A file with exactly these bytes. This blocks if one has to be hashed again.
+    pub(crate) fn find(&self, digest: Digest) -> Option<PathBuf> {
+        let noted = self.note::<Verified>(digest);
+        if let Some(noted) =
+            noted.as_ref().filter(|it| Verified::of(&it.path).ok().as_ref() == Some(it))
+        {
+            return Some(noted.path.clone());
+        }
+        let places = noted.map(|noted| noted.path).into_iter().chain([self.blob(digest)]);
+        places.into_iter().find(|path| self.adopt(path).ok() == Some(digest))
+    }
+
+    /// Moves in a file from elsewhere in the cache whose digest is known.
+    pub(crate) fn insert(&self, file: &Path, digest: Digest) -> io::Result<PathBuf> {
+        let blob = self.blob(digest);
+        fs::rename(file, &blob)?;
+        self.keep_note(digest, &Verified::of(&blob)?)?;
+        Ok(blob)
+    }
+
+    /// Where a download gathers, and where the next try finds it.
+    pub(crate) fn partial(&self, key: Digest) -> PathBuf {
+        self.folder(PARTIAL).join(key.hex())
+    }
+
+    /// A note that cannot be read is as good as none: the work is done again.
+    pub(crate) fn note<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.folder(NOTES).join(key.hex())).ok()?).ok()
+    }
+
+    pub(crate) fn keep_note(&self, key: Digest, note: &impl Serialize) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(self.folder(PARTIAL))?;
+        file.write_all(&serde_json::to_vec(note)?)?;
+        file.persist(self.folder(NOTES).join(key.hex()))?;
+        Ok(())
+    }
+
+    /// The digests, URLs and conversions that it knows.
+    pub(crate) fn keys(&self) -> Vec<Digest> {
+        let notes = fs::read_dir(self.folder(NOTES)).into_iter().flatten().flatten();
+        notes.filter_map(|note| note.file_name().to_str()?.parse().ok()).take(MOST_KEYS).collect()
+    }
+
+    fn blob(&self, digest: Digest) -> PathBuf {
+        self.folder(BLOBS).join(digest.hex())
+    }
+}
+
+impl Verified {
+    fn of(path: &Path) -> io::Result<Self> {
+        let file = fs::metadata(path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            size: file.len(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_changed_is_not_found_under_its_old_digest() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cache, file) = (Cache::open(folder.path()).unwrap(), folder.path().join("m.gguf"));
+        fs::write(&file, "one").unwrap();
+        let digest = cache.adopt(&file).unwrap();
+        assert_eq!(cache.find(digest), Some(file.canonicalize().unwrap()));
+        fs::write(&file, "other").unwrap();
+        assert_eq!(cache.find(digest), None);
+        assert_eq!(cache.adopt(&file).unwrap(), Digest::of("other"));
+    }
+}

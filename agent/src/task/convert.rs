@@ -1,0 +1,165 @@
+//! Turns safetensors into a GGUF without Python: Ollama converts, and llama-quantize quantises.
+//!
+//! Ollama's converter often names the wrong pre-tokenizer, which costs up to a quarter more tokens
+//! with no other sign. So the one written is the one that reproduces the model's `tokenizer.json`.
+
+use std::{fs::File, time::Duration};
+
+use anyhow::{Context as _, anyhow, bail};
+use regatta_shared::{
+    digest::Digest,
+    model::{ModelFile, Recipe, Weights, quantization},
+    task::Preparation,
+};
+
+use super::{LocalFile, Site, command, prepare};
+use crate::{
+    blocking,
+    engines::{self, Program, llama_cpp, ollama},
+};
+
+const QUANTIZE_TIMEOUT: Duration = Duration::from_secs(4 * 3_600);
+const UNQUANTIZED: &str = ".converted.gguf";
+
+/// One name for each way that llama.cpp splits text, the commonest first.
+#[rustfmt::skip]
+const PRE_TOKENIZERS: [&str; 26] = [
+    "default", "llama-bpe", "qwen2", "smollm", "gpt-2", "tekken", "gpt-4o", "deepseek-v3", "qwen35",
+    "dbrx", "chatglm-bpe", "deepseek-llm", "deepseek-coder", "falcon", "poro-chat", "viking",
+    "superbpe", "bailingmoe", "seed-coder", "hunyuan", "kimi-k2", "minimax-m2", "grok-2", "afmoe",
+    "exaone-moe", "youtu",
+];
+
+/// Texts on which those ways differ: digits, white space, case, contractions and other scripts.
+const PROBES: [&str; 16] = [
+    "Hello, world! It's 9:45 and they'RE here; I'll see what you'd've done. DON'T.",
+    "1 12 123 1234 12345 123456 1234567 3.14159 1,000,000 2024-06-30 v1.2.3 0x1F",
+    "a  b   c    d\te\t\tf \t g",
+    "line\nline\n\nline\n\n\n  indented\r\nwindows\r\n\r\n \n \n end  ",
+    "  leading and trailing  ",
+    "camelCaseWord PascalCase snake_case SCREAMING_CASE kebab-case XMLHttpRequest iPhone",
+    "fn main() {\n    let x = vec![1, 2];\n    println!(\"{x:?}\"); // ok\n}\n",
+    "wait... what?!?! ((nested)) [a]{b}<c> a/b\\c /usr/bin:\n\n$5 #tag @name a+b=c ~~~ ```",
+    "(word \"word 'word .word ,word -word _word\n/word",
+    "Grüße aus Köln, déjà vu, niño, São Paulo, Łódź",
+    "Привет, мир! Γειά σου κόσμε",
+    "你好，世界。今天是2024年6月30日abc こんにちはカタカナ 안녕하세요",
+    "مرحبا بالعالم ١٢٣٤ नमस्ते दुनिया สวัสดีชาวโลก",
+    "🙂 👍🏽 🇩🇪 a🦀b → ½ — “quoted” ‘single’",
+    "abc123def 12abc a1b2c3 100% 1st 2nd",
+    "one.\ntwo!\n\nthree?\n\n\nfour:\n- five\n  - six\n",
+];
+
+/// The converted model, which the coordinator has by the time that this returns.
+pub(super) async fn run(
+    site: &Site,
+    preparation: &Preparation,
+    quantize: &str,
+) -> anyhow::Result<Weights> {
+    let (cache, key) = (&site.machine.cache, preparation.source.conversion_key(quantize));
+    for weights in preparation.converted.clone().into_iter().chain(cache.note::<Weights>(key)) {
+        // An earlier conversion serves only while its bytes are still here or at the coordinator.
+        if let Ok(files) = site.lay_out(&weights.files).await {
+            prepare::upload(site, &files[0].path, files[0].digest, &files[0].name).await?;
+            cache.keep_note(key, &weights)?;
+            return Ok(weights);
+        }
+    }
+    let weights = convert(site, preparation, quantization(quantize)?).await?;
+    cache.keep_note(key, &weights)?;
+    Ok(weights)
+}
+
+async fn convert(
+    site: &Site,
+    preparation: &Preparation,
+    quantize: &str,
+) -> anyhow::Result<Weights> {
+    let converter =
+        engines::program(site, ollama::PRIVATE, &engines::pinned(ollama::PRIVATE)).await?;
+    let llama =
+        engines::program(site, llama_cpp::PRIVATE, &engines::pinned(llama_cpp::PRIVATE)).await?;
+    let files = site.lay_out(&preparation.source.files).await?;
+    let expected = reference_tokens(&files).await?;
+
+    site.progress.phase("converting to GGUF");
+    let server = ollama::Server::start(site, &converter, &[]).await?;
+    let converted = server.process.explain(server.import(&files).await).await?;
+    std::fs::rename(converted, site.folder().join(UNQUANTIZED))?;
+    server.process.stop().await;
+    let pre_tokenizer = choose_pre_tokenizer(site, &llama, &expected).await?;
+
+    site.progress.phase(format!("quantising to {quantize}"));
+    let output = site.folder().join(".quantized.gguf");
+    let mut quantizer = command(&llama.path.with_file_name("llama-quantize"));
+    quantizer
+        .args(llama_cpp::pre_tokenizer_flags(pre_tokenizer))
+        .arg(UNQUANTIZED)
+        .arg(&output)
+        .arg(quantize);
+    site.spawn(quantizer)?.until_done(QUANTIZE_TIMEOUT).await?;
+
+    let file = File::open(&output)?;
+    let size_bytes = Some(file.metadata()?.len());
+    let (name, digest) =
+        (format!("model-{quantize}.gguf"), blocking(|| Digest::of_reader(file)).await?);
+    prepare::share(site, &output, digest, &name).await?;
+    let recipe = Recipe {
+        quantize: quantize.to_owned(),
+        pre_tokenizer: pre_tokenizer.to_owned(),
+        tools: vec![converter.build, llama.build],
+    };
+    Ok(Weights {
+        files: vec![ModelFile { name, size_bytes, digest: Some(digest), url: None }],
+        recipe: Some(recipe),
+    })
+}
+
+/// The probes' tokens by the model's own `tokenizer.json`.
+async fn reference_tokens(files: &[LocalFile]) -> anyhow::Result<Vec<Vec<u32>>> {
+    let file = files.iter().find(|file| file.name == "tokenizer.json");
+    let path = file
+        .context("the model has no tokenizer.json to check a conversion by; use a ready-made GGUF")?
+        .path
+        .clone();
+    let encode = move || {
+        let tokenizer = tokenizers::Tokenizer::from_file(path)?;
+        PROBES.iter().map(|text| Ok(tokenizer.encode(*text, false)?.get_ids().to_vec())).collect()
+    };
+    // The library panics on some files that it cannot use.
+    let tokens: tokenizers::Result<_> =
+        tokio::task::spawn_blocking(encode).await.unwrap_or_else(|panic| Err(panic.into()));
+    tokens.map_err(|error| anyhow!("cannot read tokenizer.json: {error}"))
+}
+
+async fn choose_pre_tokenizer(
+    site: &Site,
+    llama: &Program,
+    expected: &[Vec<u32>],
+) -> anyhow::Result<&'static str> {
+    let mut closest = (0, PRE_TOKENIZERS[0]);
+    for name in PRE_TOKENIZERS {
+        site.progress.phase(format!("trying the pre-tokenizer {name}"));
+        let server = llama_cpp::Server::for_tokens(site, llama, UNQUANTIZED, Some(name)).await;
+        let server =
+            server.context("llama.cpp cannot load the converted model; use a ready-made GGUF")?;
+        let mut matches = 0;
+        for (text, expected) in PROBES.iter().zip(expected) {
+            matches += usize::from(
+                server.tokenize(text, false).await.is_ok_and(|found| found == *expected),
+            );
+        }
+        server.process.stop().await;
+        if matches == PROBES.len() {
+            return Ok(name);
+        }
+        closest = closest.max((matches, name));
+    }
+    bail!(
+        "no pre-tokenizer of llama.cpp reproduces this model's tokenizer.json (the closest, {}, \
+         matches {} of {} test texts), so its token counts would be wrong; use a ready-made GGUF",
+        closest.1,
+        closest.0,
+        PROBES.len(),
+    )
+}

@@ -1,0 +1,44 @@
+use regatta_agent::{Agent, Config, Policy};
+use regatta_shared::{machine::check_label, text::Invalid};
+
+use crate::{places, session::Fleet, signals};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: regatta agent --name spark --label site=lab --coordinator lab:7411 --token TOKEN"
+)]
+pub(super) struct Args {
+    /// How plans and results name this machine. By default its host name
+    #[arg(long)]
+    name: Option<String>,
+    /// A label that plans can select by
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Let plans benchmark a server there. Loopback is always allowed
+    #[arg(long = "allow-endpoint", value_name = "HOST[:PORT]")]
+    endpoints: Vec<String>,
+    /// Let plans send this variable as an API key. REGATTA_API_KEY is always allowed
+    #[arg(long = "allow-key", value_name = "VARIABLE")]
+    key_variables: Vec<String>,
+    #[command(flatten)]
+    fleet: Fleet,
+}
+
+pub(super) async fn run(
+    Args { name, labels, endpoints, key_variables, fleet }: Args,
+) -> anyhow::Result<()> {
+    let connection = fleet.connect()?;
+    let config = Config {
+        name: name.unwrap_or_else(|| regatta_host::probe().hostname),
+        labels: labels.into_iter().collect(),
+        cache: places::cache()?,
+        policy: Policy::Only { endpoints, key_variables },
+    };
+    Agent::new(config, connection).await?.run(signals::stop_requested()?).await
+}
+
+fn label(text: &str) -> Result<(String, String), Invalid> {
+    let (key, value) = text.split_once('=').ok_or_else(|| Invalid::new("a label is KEY=VALUE"))?;
+    let (key, value) = (key.trim(), value.trim());
+    check_label(key, value).map(|()| (key.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,24 @@
+use regatta_shared::run::Status;
+
+use crate::{
+    render::Format,
+    session::{Fleet, Session},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A run's id, the start of it, or `latest`
+    run: String,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    fleet: Fleet,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let summary = Session::open(&args.fleet).await?.cancel(&args.run).await?;
+    args.format.print(&super::runs::as_json(&summary), || match summary.status {
+        Status::Cancelled => format!("Run {} is cancelled. Finished rounds are kept.", summary.run),
+        status => format!("Run {} had already {status}.", summary.run),
+    })
+}

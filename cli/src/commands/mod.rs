@@ -1,0 +1,94 @@
+//! The command line. Each subcommand is a module with its `Args` and its `run`.
+
+mod agent;
+mod agents;
+mod bench;
+mod cancel;
+mod check;
+mod compare;
+mod coordinator;
+mod logs;
+mod probe;
+mod quickstart;
+mod run;
+mod runs;
+mod show;
+mod token;
+
+use std::process::ExitCode;
+
+/// Runs the same LLM inference benchmark on every machine in a lab, and compares the results.
+#[derive(clap::Parser)]
+#[command(
+    version,
+    after_help = "Start with `regatta quickstart`.\n\n\
+        Exit codes: 0 done, 1 a job or the operation failed, 2 bad usage or input.\n\
+        REGATTA_HOME holds results; REGATTA_CACHE holds engines and models."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Install llama.cpp and Ollama, fetch a small model, and compare the two
+    Quickstart(quickstart::Args),
+    /// Benchmark a model or a server for about a minute, with no plan
+    Bench(bench::Args),
+    /// Run a plan
+    Run(run::Args),
+    /// Show a plan's jobs and downloads without running anything
+    Check(check::Args),
+    /// Show a run's results
+    Show(show::Args),
+    /// Set results against a baseline, with a verdict on each
+    Compare(compare::Args),
+    /// List runs, newest first
+    Runs(runs::Args),
+    /// Print what a run's engines logged
+    Logs(logs::Args),
+    /// Stop a run, keeping the rounds that have finished
+    Cancel(cancel::Args),
+    /// List the agents
+    Agents(agents::Args),
+    /// Show this machine's hardware
+    Probe(probe::Args),
+    /// Serve a fleet: hand out jobs and store results
+    Coordinator(coordinator::Args),
+    /// Offer this machine to a fleet
+    Agent(agent::Args),
+    /// Make tokens for a fleet
+    #[command(subcommand)]
+    Token(token::Command),
+}
+
+impl Cli {
+    pub(crate) fn is_coordinator(&self) -> bool {
+        matches!(self.command, Command::Coordinator(_))
+    }
+
+    pub(crate) fn is_service(&self) -> bool {
+        matches!(self.command, Command::Coordinator(_) | Command::Agent(_))
+    }
+
+    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Quickstart(args) => return quickstart::run(args).await,
+            Command::Bench(args) => return bench::run(args).await,
+            Command::Run(args) => return run::run(args).await,
+            Command::Check(args) => check::run(args).await,
+            Command::Show(args) => show::run(args).await,
+            Command::Compare(args) => compare::run(args).await,
+            Command::Runs(args) => runs::run(args).await,
+            Command::Logs(args) => logs::run(args).await,
+            Command::Cancel(args) => cancel::run(args).await,
+            Command::Agents(args) => agents::run(args).await,
+            Command::Probe(args) => probe::run(&args),
+            Command::Coordinator(args) => coordinator::run(args).await,
+            Command::Agent(args) => agent::run(args).await,
+            Command::Token(command) => token::run(command).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,101 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use indicatif::ProgressBar;
+use regatta_proto::v1;
+use regatta_shared::{machine::Progress, run::Status, text::Invalid, wire::Wire as _};
+
+use super::show;
+use crate::{
+    follow::{self, follow},
+    freeze::{Frozen, PlanText},
+    render::{self, Format},
+    session::{Fleet, Session},
+    signals,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: regatta run plan.toml")]
+pub(super) struct Args {
+    /// A TOML file
+    plan: PathBuf,
+    #[command(flatten)]
+    submission: Submission,
+}
+
+/// What every command that starts a run takes.
+#[derive(clap::Args)]
+pub(super) struct Submission {
+    /// Print the run's id and return at once. It needs a coordinator
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    pub(super) fleet: Fleet,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.submission.run(&PlanText::read(&args.plan)?).await
+}
+
+impl Submission {
+    pub(super) async fn run(&self, plan: &PlanText) -> anyhow::Result<ExitCode> {
+        if self.detach && self.fleet.address().is_none() {
+            return Err(Invalid::new(
+                "--detach needs a coordinator, as a local run ends with its command",
+            )
+            .into());
+        }
+        let frozen = plan.freeze().await?;
+        let session = Session::open(&self.fleet).await?;
+        if self.detach {
+            let run = session.run(&submit(&session, frozen).await?).await?;
+            self.format.print(&show::Report::new(&run, &[]), || run.summary.run.clone())?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let run = session.with_agent(true, see_through(&session, frozen)).await?;
+        let status = show::print(&session, &run, &self.format).await?;
+        Ok(if status == Status::Succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+async fn see_through(session: &Session, frozen: Frozen) -> anyhow::Result<String> {
+    let run = submit(session, frozen).await?;
+    let stop = signals::stop_requested()?;
+    render::note(&format!("Run {run} has started."));
+    match stop.run_until_cancelled(follow(session, &run)).await {
+        Some(followed) => followed?,
+        None => {
+            render::note("Cancelling. Finished rounds are kept.");
+            session.cancel(&run).await?;
+        }
+    }
+    Ok(run)
+}
+
+async fn submit(session: &Session, frozen: Frozen) -> anyhow::Result<String> {
+    let spec: Option<v1::RunSpec> = frozen.spec.clone().into_wire();
+    // A mistake such as a wrong agent should show before gigabytes are uploaded.
+    session.call(session.runs().preview_run(v1::PreviewRunRequest { spec: spec.clone() })).await?;
+    for (digest, path) in &frozen.files {
+        // The local agent reads a model where it lies.
+        if session.is_local() && frozen.spec.model_artifacts().any(|model| model == *digest) {
+            continue;
+        }
+        let (bar, total) = (ProgressBar::new(0), Some(path.metadata()?.len()));
+        let (shown, name) =
+            (bar.clone(), format!("uploading {}", path.file_name().unwrap_or_default().display()));
+        let sent = move |done| {
+            follow::draw(
+                &shown,
+                &Progress { done, total, bytes: true, ..Progress::default() },
+                &name,
+            )
+        };
+        let uploaded =
+            regatta_agent::upload_artifact(&session.connection, *digest, path, sent).await;
+        bar.finish_and_clear();
+        uploaded.map_err(|status| session.explain(status))?;
+    }
+    Ok(session.call(session.runs().submit_run(v1::SubmitRunRequest { spec })).await?.run)
+}

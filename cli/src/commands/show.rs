@@ -1,0 +1,113 @@
+use regatta_proto::v1;
+use regatta_shared::{compare::Comparison, result::JobResult, run::Status, sample::Sample, text};
+use serde::Serialize;
+
+use crate::{
+    render::{self, Format, identity},
+    session::{Fleet, Run, Session, read},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: regatta show latest --details")]
+pub(super) struct Args {
+    /// A run's id, the start of it, or `latest`
+    #[arg(default_value = "latest")]
+    run: String,
+    /// Show what exactly ran, and every metric
+    #[arg(long, group = "view")]
+    details: bool,
+    /// Show the first few prompts and replies of each job
+    #[arg(long, group = "view")]
+    replies: bool,
+    /// Print the plan as it was submitted
+    #[arg(long, group = "view", conflicts_with = "json")]
+    plan: bool,
+    /// Print every request's raw sample, as JSON Lines
+    #[arg(long, group = "view")]
+    samples: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    fleet: Fleet,
+}
+
+/// A run as `--json` gives it.
+#[derive(Serialize)]
+pub(super) struct Report<'a> {
+    run: &'a str,
+    name: &'a str,
+    status: Status,
+    created_at: String,
+    results: &'a [JobResult],
+    comparisons: &'a [Comparison],
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(
+        Run { summary, results, .. }: &'a Run,
+        comparisons: &'a [Comparison],
+    ) -> Self {
+        let created_at = render::timestamp(summary.created_ms);
+        Self {
+            run: &summary.run,
+            name: &summary.name,
+            status: summary.status,
+            created_at,
+            results,
+            comparisons,
+        }
+    }
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let session = Session::open(&args.fleet).await?;
+    if args.samples {
+        return samples(&session, args.run).await;
+    }
+    if args.format.json || !(args.details || args.replies || args.plan) {
+        return print(&session, &args.run, &args.format).await.map(drop);
+    }
+    let run = session.run(&args.run).await?;
+    if args.plan {
+        return render::print(&text::printable(&run.plan));
+    }
+    let view = if args.details { identity::details } else { identity::replies };
+    let views: Vec<_> = run.results.iter().filter(|result| result.rounds > 0).map(view).collect();
+    render::print(&if views.is_empty() {
+        "No job has measured a round.".to_owned()
+    } else {
+        views.join("\n")
+    })
+}
+
+pub(super) async fn print(session: &Session, run: &str, format: &Format) -> anyhow::Result<Status> {
+    let run = session.run(run).await?;
+    let request =
+        v1::CompareRunsRequest { runs: vec![run.summary.run.clone()], ..Default::default() };
+    let comparisons = session.compare(request).await?;
+    format.print(&Report::new(&run, &comparisons), || render::results::draw(&run, &comparisons))?;
+    Ok(run.summary.status)
+}
+
+async fn samples(session: &Session, run: String) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        job: &'a str,
+        round: u32,
+        #[serde(flatten)]
+        sample: Sample,
+    }
+    let mut batches = session
+        .call(session.runs().read_samples(v1::ReadSamplesRequest { run, job: None }))
+        .await?;
+    while let Some(batch) = session.next(&mut batches).await? {
+        for sample in read::<Vec<Sample>, _>(batch.samples)? {
+            render::print(&serde_json::to_string(&Line {
+                job: &batch.job,
+                round: batch.round,
+                sample,
+            })?)?;
+        }
+    }
+    Ok(())
+}

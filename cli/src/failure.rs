@@ -1,0 +1,63 @@
+//! Tells the user what went wrong, and a script what kind of thing it was.
+
+use std::{io, process::ExitCode};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use regatta_shared::{
+    plan::PlanError,
+    text::{self, Invalid},
+};
+use tonic::{Code, Status};
+
+use crate::render;
+
+const BAD_INPUT: u8 = 2;
+
+/// A mistake in a plan, drawn with the line that it is on.
+#[derive(Debug)]
+struct Mistake(String);
+
+impl std::fmt::Display for Mistake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Mistake {}
+
+pub(crate) fn in_plan(error: &PlanError, name: &str, plan: &str) -> anyhow::Error {
+    let (message, name) = (text::one_line(&error.message), text::one_line(name));
+    let Some(span) = error.span.clone().filter(|span| plan.get(span.clone()).is_some()) else {
+        return Invalid(format!("{name}: {message}")).into();
+    };
+    let snippet = Snippet::source(plan).path(&name).annotation(AnnotationKind::Primary.span(span));
+    let report = Group::with_title(Level::ERROR.primary_title(&message)).element(snippet);
+    let renderer =
+        if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
+    Mistake(renderer.render(&[report])).into()
+}
+
+/// A call's failure in words, marked as the user's if the coordinator says that it is.
+pub(crate) fn of_call(status: Status) -> anyhow::Error {
+    let words = regatta_agent::describe(&status);
+    match status.code() {
+        Code::InvalidArgument | Code::NotFound => Invalid(words).into(),
+        _ => anyhow::Error::msg(words),
+    }
+}
+
+pub(crate) fn report(error: anyhow::Error) -> ExitCode {
+    if let Some(Mistake(drawn)) = error.downcast_ref() {
+        render::note(drawn);
+        return BAD_INPUT.into();
+    }
+    // Whoever was reading, such as `head`, has had enough.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    render::note(&format!("error: {}", text::printable(&format!("{error:#}"))));
+    if error.is::<Invalid>() { BAD_INPUT.into() } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,102 @@
+//! One result in full: what exactly ran, every metric, and what was generated.
+
+use regatta_shared::{
+    metrics::Figure,
+    result::JobResult,
+    settings,
+    text::{self, figure},
+};
+
+use super::{Table, UNKNOWN, machine, paragraph};
+
+pub(crate) fn details(result: &JobResult) -> String {
+    let facts = result.engine_facts.clone().unwrap_or_default();
+    let count = |count: Option<u64>| count.map_or("unknown".to_owned(), |count| count.to_string());
+    let tokens = result.tokens;
+    let recipe = result.model_recipe.as_ref().map(|it| {
+        format!(
+            "to {}, pre-tokenizer {}, by {}",
+            it.quantize,
+            it.pre_tokenizer,
+            it.tools.join(" and ")
+        )
+    });
+    let version =
+        [facts.version, facts.commit].into_iter().flatten().collect::<Vec<_>>().join(", commit ");
+    let lines = [
+        ("machine", Some(machine(&result.hardware))),
+        ("model", result.model_origin.clone().or(facts.served_model)),
+        ("sha256", result.model_sha256.clone()),
+        ("converted", recipe),
+        ("build", Some(facts.build)),
+        ("version", Some(version)),
+        ("device", facts.device),
+        ("features", Some(facts.cpu_features.join(" "))),
+        ("in effect", Some(settings::describe(&facts.settings))),
+        ("command", facts.command),
+        ("workload", Some(result.workload_digest.to_string())),
+        ("input", result.input_digest.map(|digest| digest.to_string())),
+        (
+            "tokens",
+            Some(format!(
+                "{} in, {} out, {} cached",
+                count(tokens.input),
+                count(tokens.output),
+                count(tokens.cached)
+            )),
+        ),
+    ];
+    let line = |(label, value): (&str, Option<String>)| {
+        Some(paragraph(&format!("  {label:10} "), &value.filter(|value| !value.is_empty())?))
+    };
+    heading(result)
+        + &lines.into_iter().filter_map(line).collect::<String>()
+        + "\n"
+        + &metrics(result)
+}
+
+pub(crate) fn replies(result: &JobResult) -> String {
+    let quote = |lead: &str, text: &str| {
+        text::printable(text).lines().map(|line| format!("  {lead} {line}\n")).collect::<String>()
+    };
+    let replies = result
+        .replies
+        .iter()
+        .map(|reply| format!("\n{}{}", quote(">", &reply.prompt), quote("<", &reply.text)));
+    heading(result) + &replies.collect::<String>()
+}
+
+fn heading(it: &JobResult) -> String {
+    paragraph(
+        "",
+        &format!(
+            "job {}: {} / {} / {} / {}",
+            it.job, it.agent, it.model, it.engine_label, it.workload
+        ),
+    )
+}
+
+fn metrics(result: &JobResult) -> String {
+    let shown = |value: Option<f64>| value.map_or(UNKNOWN.to_owned(), figure);
+    let mut table = Table::new("<>>>>>><");
+    table.row(["", "value/p50", "95% interval", "mean", "p90", "p99", "count", "measured by"]);
+    for (metric, source) in &result.sources {
+        let interval = result
+            .intervals
+            .get(metric)
+            .map(|it| format!("{}-{}", figure(it.low), figure(it.high)));
+        let spread = match result.metrics.get(metric) {
+            Some(Figure::Distribution(it)) => {
+                [shown(it.mean), shown(it.p90), shown(it.p99), it.count.to_string()]
+            }
+            _ => Default::default(),
+        };
+        let start = [
+            metric.to_string(),
+            shown(result.headline(*metric)),
+            interval.unwrap_or(UNKNOWN.into()),
+        ];
+        table.row(start.into_iter().chain(spread).chain([source.to_string()]));
+    }
+    table.draw()
+}

@@ -1,0 +1,86 @@
+//! What people read. Results go to stdout and all else to stderr, within 100 columns.
+
+pub(crate) mod comparison;
+pub(crate) mod identity;
+pub(crate) mod results;
+mod table;
+
+use std::io::{self, Write as _};
+
+use regatta_shared::{machine::Hardware, text};
+use serde::Serialize;
+
+pub(crate) use self::table::Table;
+
+const WIDTH: usize = 100;
+const UNKNOWN: &str = "-";
+
+/// Chooses between output for people and for programs.
+#[derive(clap::Args)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Format {
+    pub(crate) fn print(
+        &self,
+        json: &impl Serialize,
+        for_people: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        print(&if self.json { serde_json::to_string_pretty(json)? } else { for_people() })
+    }
+}
+
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", text.trim_end_matches('\n'))?)
+}
+
+pub(crate) fn note(text: &str) {
+    // With stderr closed there is nobody to tell.
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Text from a user, a model or a server, on one line and unable to drive the terminal.
+pub(crate) fn safe(text: &str) -> String {
+    text::one_line(text)
+}
+
+/// A paragraph that starts with `lead` and hangs under the text that follows it.
+pub(crate) fn paragraph(lead: &str, text: &str) -> String {
+    let hang = " ".repeat(console::measure_text_width(lead));
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(lead)
+        .subsequent_indent(&hang)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&safe(text), options) + "\n"
+}
+
+/// RFC 3339, in UTC.
+pub(crate) fn timestamp(milliseconds: i64) -> String {
+    jiff::Timestamp::from_millisecond(milliseconds)
+        .map_or(UNKNOWN.to_owned(), |time| time.to_string())
+}
+
+pub(crate) fn local_time(milliseconds: i64) -> String {
+    let zoned = jiff::Timestamp::from_millisecond(milliseconds)
+        .map(|time| time.to_zoned(jiff::tz::TimeZone::system()));
+    zoned.map_or(UNKNOWN.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M").to_string())
+}
+
+/// A machine in a line: its CPU, memory and GPUs.
+pub(crate) fn machine(hardware: &Hardware) -> String {
+    let cpu = hardware.cpu.model.as_deref().unwrap_or(&hardware.arch);
+    let cores = text::counted(hardware.cpu.logical_cores, "core");
+    let gpus =
+        hardware.accelerators.chunk_by(|a, b| a.name == b.name).map(|same| match same.len() {
+            1 => format!(", {}", same[0].name),
+            count => format!(", {count} x {}", same[0].name),
+        });
+    format!(
+        "{cpu}, {cores}, {}{}",
+        text::bytes(hardware.memory.total_bytes),
+        gpus.collect::<String>()
+    )
+}

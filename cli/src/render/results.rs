@@ -1,0 +1,181 @@
+//! A run's results: a table for each workload, with verdicts, failures and warnings under it.
+
+use regatta_shared::{
+    compare::Comparison,
+    metrics::{Metric, Source},
+    result::JobResult,
+    run::Status,
+    text::{self, counted, figure},
+    warning::Warning,
+    workload::{ArrivalKind, Cache, Workload},
+};
+
+use super::{Table, UNKNOWN, comparison, paragraph};
+use crate::session::Run;
+
+const COLUMNS: [(Metric, &str, &str); 4] = [
+    (Metric::Ttft, "TTFT", "ms"),
+    (Metric::Prefill, "prefill", "tok/s"),
+    (Metric::Decode, "decode", "tok/s"),
+    (Metric::OutputThroughput, "throughput", "tok/s"),
+];
+
+pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
+    let summary = &run.summary;
+    let mut page =
+        paragraph("", &format!("{}: run {}, {}", summary.name, summary.run, summary.status));
+    for results in run.results.chunk_by(|a, b| a.workload == b.workload) {
+        page += "\n";
+        page += &section(results, comparisons);
+    }
+    if run.results.iter().any(|result| result.rounds > 0) {
+        page += "\nTTFT, prefill and decode are medians over requests; ± is the 95% interval over rounds.\n";
+    }
+    let warnings = warnings(&run.results);
+    if warnings.is_empty() { page } else { page + "\n" + &warnings }
+}
+
+fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
+    let (first, names) = (&results[0], Names::new(results));
+    let mut page = paragraph("", &format!("{}: {}", first.workload, shape(&first.workload_spec)));
+    page += &names.common(first).map(|common| paragraph("", &common)).unwrap_or_default();
+    let about = |result: &JobResult| comparisons.iter().find(|it| it.candidate.job == result.job);
+
+    let measured: Vec<_> = results.iter().filter(|result| result.rounds > 0).collect();
+    if !measured.is_empty() {
+        let columns = COLUMNS.map(|(metric, ..)| cells(&measured, metric));
+        let mut table = Table::new("<>>>>>>>");
+        table.row(
+            [""].into_iter().chain(COLUMNS.map(|it| it.1)).chain(["failed", "memory", "ratio"]),
+        );
+        table.row([""].into_iter().chain(COLUMNS.map(|it| it.2)));
+        for (row, result) in measured.iter().enumerate() {
+            let is_baseline = comparisons.iter().any(|it| it.baseline.job == result.job);
+            let ratio =
+                about(result).and_then(|it| it.ratio).map(|ratio| format!("{}x", figure(ratio)));
+            let status = if result.status == Status::Succeeded {
+                String::new()
+            } else {
+                format!(" ({})", result.status)
+            };
+            let requests = &result.requests;
+            let rest = [
+                format!(
+                    "{}/{}",
+                    requests.failed,
+                    requests.failed + requests.completed + requests.cut_off
+                ),
+                result
+                    .headline(Metric::PeakMemory)
+                    .map_or(UNKNOWN.into(), |it| text::bytes(it as u64)),
+                ratio.unwrap_or(if is_baseline { "base" } else { UNKNOWN }.into()),
+            ];
+            let figures = columns.iter().map(|column| column[row].clone());
+            table.row([names.of(result) + &status].into_iter().chain(figures).chain(rest));
+        }
+        page += "\n";
+        page += &table.draw();
+    }
+
+    let mut lines = String::new();
+    for result in results {
+        if let Some(it) = about(result) {
+            let baseline = results.iter().find(|other| other.job == it.baseline.job);
+            let baseline =
+                baseline.map_or(it.baseline.workload.clone(), |baseline| names.of(baseline));
+            lines += &comparison::sentence(it, &names.of(result), &baseline);
+        } else if result.status != Status::Succeeded {
+            let reason =
+                result.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            lines += &paragraph(&format!("{}: ", result.status), &(names.of(result) + &reason));
+        }
+    }
+    if lines.is_empty() { page } else { page + "\n" + &lines }
+}
+
+/// One metric of each result, padded so that the values and the intervals both line up.
+fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
+    let spread = |result: &&JobResult| match result.intervals.get(&metric) {
+        None => String::new(),
+        // The interval is even about its estimate in ratio, so a wide one reads better as a factor.
+        Some(it) if it.high > 2.0 * it.estimate => {
+            format!(" ±{:.0}x", (it.high / it.estimate).min(99.0))
+        }
+        Some(it) => format!(" ±{:.0}%", (100.0 * (it.high / it.estimate - 1.0)).ceil()),
+    };
+    let width = results.iter().map(|result| spread(result).chars().count()).max().unwrap_or(0);
+    let cell = |result: &&JobResult| {
+        let about = if result.sources.get(&metric) == Some(&Source::Estimate) { "~" } else { "" };
+        let value = result.headline(metric).map_or(UNKNOWN.to_owned(), figure);
+        format!("{about}{value}{:width$}", spread(result))
+    };
+    results.iter().map(cell).collect()
+}
+
+pub(crate) fn shape(workload: &Workload) -> String {
+    let (output, streams) = (workload.output_tokens, workload.streams());
+    let tokens = match workload.prompts.tokens() {
+        Some(input) => format!("{input} tokens in and {output} out"),
+        None => format!("up to {output} tokens out"),
+    };
+    let arrival = match (workload.arrival.kind(), workload.arrival.rate()) {
+        (kind, Some(rate)) => format!("{rate} a second ({kind})"),
+        (ArrivalKind::AllAtOnce, _) if streams == workload.requests => "all at once".to_owned(),
+        _ => format!("{streams} at a time"),
+    };
+    let cache = if workload.cache == Cache::Warm { ", warm cache" } else { "" };
+    format!("{} a round, {tokens}, {arrival}{cache}", counted(workload.requests, "request"))
+}
+
+/// Each warning once, with the results that have it.
+fn warnings(results: &[JobResult]) -> String {
+    let (names, mut all) = (Names::new(results), Vec::<(&Warning, Vec<&JobResult>)>::new());
+    for result in results {
+        for warning in &result.warnings {
+            match all.iter_mut().find(|(known, _)| *known == warning) {
+                Some((_, whose)) => whose.push(result),
+                None => all.push((warning, vec![result])),
+            }
+        }
+    }
+    let draw = |(warning, whose): &(&Warning, Vec<&JobResult>)| {
+        let whose = whose.iter().map(|result| names.of(result)).collect::<Vec<_>>().join("; ");
+        let message = format!("{}: {}", text::shorten(&whose, 200), warning.message);
+        paragraph("warning: ", &message) + &paragraph("         ", &warning.advice)
+    };
+    all.iter().map(draw).collect()
+}
+
+/// Names results by the parts that differ among them.
+struct Names {
+    differs: [bool; 4],
+}
+
+impl Names {
+    fn new(results: &[JobResult]) -> Self {
+        let differs =
+            |part: usize| results.iter().any(|it| parts(it)[part] != parts(&results[0])[part]);
+        let mut differs = [0, 1, 2, 3].map(differs);
+        differs[2] |= !differs.contains(&true);
+        Self { differs }
+    }
+
+    fn of(&self, result: &JobResult) -> String {
+        let parts = parts(result).into_iter().zip(self.differs).filter(|(_, differs)| *differs);
+        parts.map(|(part, _)| part).collect::<Vec<_>>().join(" / ")
+    }
+
+    /// The rest, which they share.
+    fn common(&self, result: &JobResult) -> Option<String> {
+        let agent = format!("on {} ({})", result.agent, super::machine(&result.hardware));
+        let shared =
+            [(1, result.model.clone()), (2, format!("with {}", result.engine_label)), (0, agent)];
+        let shared: Vec<_> =
+            shared.into_iter().filter(|(part, _)| !self.differs[*part]).map(|it| it.1).collect();
+        (!shared.is_empty()).then(|| shared.join(" "))
+    }
+}
+
+fn parts(result: &JobResult) -> [&str; 4] {
+    [&result.agent, &result.model, &result.engine_label, &result.workload]
+}

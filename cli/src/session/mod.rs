@@ -1,0 +1,173 @@
+//! A connection to a coordinator: a fleet's, or one that runs in this process.
+
+mod local;
+mod remote;
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use regatta_proto::{
+    Connection,
+    v1::{self, fleet_service_client::FleetServiceClient, run_service_client::RunServiceClient},
+};
+use regatta_shared::{
+    compare::Comparison, machine::AgentStatus, result::JobResult, run::RunSummary, text::Invalid,
+    wire::Wire,
+};
+use tonic::{Response, Status, Streaming};
+
+use self::local::Local;
+use crate::failure;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// Comparisons of many runs come in one message.
+const MESSAGE_BYTES: usize = 128 << 20;
+
+/// Selects a fleet.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fleet")]
+pub(crate) struct Fleet {
+    /// The fleet's coordinator. Without one, everything happens on this machine
+    #[arg(long, env = "REGATTA_COORDINATOR", value_name = "HOST:PORT")]
+    coordinator: Option<String>,
+    /// From `regatta token create`
+    #[arg(long, env = "REGATTA_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub(crate) struct Session {
+    pub(crate) connection: Connection,
+    address: Option<String>,
+    local: Option<Local>,
+}
+
+/// A run as the coordinator has it just now.
+pub(crate) struct Run {
+    pub(crate) summary: RunSummary,
+    pub(crate) results: Vec<JobResult>,
+    pub(crate) plan: String,
+}
+
+impl Fleet {
+    pub(crate) fn address(&self) -> Option<&str> {
+        self.coordinator.as_deref().map(str::trim).filter(|address| !address.is_empty())
+    }
+
+    /// Connects when it is first used, and again whenever it has to.
+    pub(crate) fn connect(&self) -> Result<Connection, Invalid> {
+        let missing =
+            |what| Invalid(format!("this needs --{what} or REGATTA_{}", str::to_uppercase(what)));
+        let address = self.address().ok_or_else(|| missing("coordinator"))?;
+        remote::connect(address, &self.token.as_deref().ok_or_else(|| missing("token"))?.parse()?)
+    }
+}
+
+impl Session {
+    pub(crate) async fn open(fleet: &Fleet) -> anyhow::Result<Self> {
+        if let Some(address) = fleet.address() {
+            return Ok(Self {
+                connection: fleet.connect()?,
+                address: Some(address.to_owned()),
+                local: None,
+            });
+        }
+        let local = Local::open().await?;
+        Ok(Self { connection: local.connect(), address: None, local: Some(local) })
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.local.is_some()
+    }
+
+    /// In local mode, makes this machine an agent while `work` runs. If another command already
+    /// is that agent, `must_be_ours` says whether to wait for it to end.
+    pub(crate) async fn with_agent<T>(
+        &self,
+        must_be_ours: bool,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        match &self.local {
+            Some(local) => local.with_agent(must_be_ours, work).await,
+            None => work.await,
+        }
+    }
+
+    pub(crate) fn runs(&self) -> RunServiceClient<Connection> {
+        RunServiceClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    /// A call's answer, within a time limit and with its failure in words.
+    pub(crate) async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> anyhow::Result<T> {
+        self.bounded(call).await.map(Response::into_inner)
+    }
+
+    pub(crate) async fn next<T>(&self, stream: &mut Streaming<T>) -> anyhow::Result<Option<T>> {
+        self.bounded(stream.message()).await
+    }
+
+    async fn bounded<T>(&self, call: impl Future<Output = Result<T, Status>>) -> anyhow::Result<T> {
+        let late = |_| Err(Status::unavailable("it did not answer"));
+        let outcome = tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(late);
+        outcome.map_err(|status| self.explain(status))
+    }
+
+    pub(crate) fn explain(&self, status: Status) -> anyhow::Error {
+        match self.address.as_ref().filter(|_| regatta_agent::is_passing(&status)) {
+            Some(address) => failure::of_call(status)
+                .context(format!("cannot reach the coordinator at {address}")),
+            None => failure::of_call(status),
+        }
+    }
+
+    pub(crate) async fn run(&self, name: &str) -> anyhow::Result<Run> {
+        let request = |run: &str, page_token| v1::GetRunRequest { run: run.to_owned(), page_token };
+        let mut page = self.call(self.runs().get_run(request(name, String::new()))).await?;
+        let mut run =
+            Run { summary: read(page.summary)?, results: read(page.results)?, plan: page.plan };
+        while !page.next_page_token.is_empty() {
+            page = self
+                .call(self.runs().get_run(request(&run.summary.run, page.next_page_token)))
+                .await?;
+            run.results.extend(read::<Vec<_>, _>(page.results)?);
+        }
+        Ok(run)
+    }
+
+    pub(crate) async fn compare(
+        &self,
+        request: v1::CompareRunsRequest,
+    ) -> anyhow::Result<Vec<Comparison>> {
+        read(self.call(self.runs().compare_runs(request)).await?.comparisons)
+    }
+
+    pub(crate) async fn cancel(&self, run: &str) -> anyhow::Result<RunSummary> {
+        let request = v1::CancelRunRequest { run: run.to_owned() };
+        read(self.call(self.runs().cancel_run(request)).await?.summary)
+    }
+
+    pub(crate) async fn agents(&self) -> anyhow::Result<Vec<AgentStatus>> {
+        let (mut fleet, mut agents) = (
+            FleetServiceClient::new(self.connection.clone())
+                .max_decoding_message_size(MESSAGE_BYTES),
+            Vec::new(),
+        );
+        let mut page_token = String::new();
+        loop {
+            let page = self.call(fleet.list_agents(v1::ListAgentsRequest { page_token })).await?;
+            agents.extend(read::<Vec<_>, _>(page.agents)?);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                return Ok(agents);
+            }
+        }
+    }
+}
+
+/// Something that the coordinator sent.
+pub(crate) fn read<T: Wire<W>, W>(wire: W) -> anyhow::Result<T> {
+    let value = T::from_wire(wire).map_err(|invalid| anyhow::Error::msg(invalid.0));
+    value.context("cannot read the coordinator's answer; is it a newer version of Regatta?")
+}

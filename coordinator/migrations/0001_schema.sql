@@ -1,0 +1,116 @@
+-- One schema for PostgreSQL and SQLite. Times ending in _ms are milliseconds since 1970 on the
+-- database's clock. Columns marked JSON hold the domain type that the comment names.
+
+CREATE TABLE tokens (
+    hash TEXT PRIMARY KEY,
+    role TEXT NOT NULL,
+    created_ms BIGINT NOT NULL
+);
+
+CREATE TABLE agents (
+    name TEXT PRIMARY KEY,
+    agent TEXT NOT NULL, -- JSON: Agent
+    instance TEXT NOT NULL, -- the process
+    link TEXT, -- its current connection, or NULL
+    seen_ms BIGINT NOT NULL
+);
+
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    created_ms BIGINT NOT NULL,
+    spec TEXT NOT NULL -- JSON: RunSpec
+);
+CREATE INDEX runs_by_age ON runs (created_ms, id);
+
+CREATE TABLE jobs (
+    run TEXT NOT NULL REFERENCES runs (id),
+    number BIGINT NOT NULL,
+    agent TEXT NOT NULL,
+    preparation BIGINT, -- the task that prepares its model
+    status TEXT NOT NULL,
+    reason TEXT,
+    job TEXT NOT NULL, -- JSON: Job
+    result TEXT NOT NULL, -- JSON: JobResult, derived from samples; status and reason above prevail
+    PRIMARY KEY (run, number)
+);
+CREATE INDEX open_jobs ON jobs (agent) WHERE status IN ('queued', 'running');
+
+-- The queue. A task is a round of a job, or else a preparation.
+CREATE TABLE tasks (
+    run TEXT NOT NULL REFERENCES runs (id),
+    number BIGINT NOT NULL, -- its turn in the run
+    job BIGINT,
+    round BIGINT,
+    agent TEXT, -- NULL for a preparation: any agent that needs it may take it
+    title TEXT NOT NULL,
+    queued_ms BIGINT NOT NULL,
+    state TEXT NOT NULL, -- queued, running, done or dropped
+    attempts BIGINT NOT NULL DEFAULT 0,
+    output TEXT, -- JSON: RoundReport or Prepared, once done
+    PRIMARY KEY (run, number)
+);
+CREATE INDEX queued_tasks ON tasks (agent, queued_ms, run, number) WHERE state = 'queued';
+CREATE INDEX tasks_by_job ON tasks (run, job);
+
+CREATE TABLE attempts (
+    id TEXT PRIMARY KEY,
+    run TEXT NOT NULL,
+    task BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    agent TEXT NOT NULL,
+    state TEXT NOT NULL, -- running, counted, failed, lost or cancelled
+    started_ms BIGINT NOT NULL,
+    ended_ms BIGINT,
+    progress TEXT, -- JSON: Progress
+    log TEXT,
+    FOREIGN KEY (run, task) REFERENCES tasks (run, number)
+);
+CREATE INDEX attempts_by_task ON attempts (run, task);
+CREATE UNIQUE INDEX one_attempt_an_agent ON attempts (agent) WHERE state = 'running';
+CREATE UNIQUE INDEX one_attempt_counts ON attempts (run, task) WHERE state = 'counted';
+
+-- One row a request; result.proto documents the columns.
+CREATE TABLE samples (
+    attempt TEXT NOT NULL REFERENCES attempts (id),
+    request BIGINT NOT NULL,
+    planned_ns BIGINT NOT NULL,
+    sent_ns BIGINT,
+    first_token_ns BIGINT,
+    first_answer_ns BIGINT,
+    last_token_ns BIGINT,
+    ended_ns BIGINT NOT NULL,
+    connect_ns BIGINT,
+    read_lag_ns BIGINT,
+    engine_prefill_ns BIGINT,
+    engine_decode_ns BIGINT,
+    prompt_bytes BIGINT NOT NULL,
+    prompt_tokens BIGINT,
+    input_tokens BIGINT,
+    cached_tokens BIGINT,
+    output_tokens BIGINT NOT NULL,
+    token_source TEXT NOT NULL,
+    finish_reason TEXT,
+    error_kind TEXT,
+    error_message TEXT,
+    chunk_gaps_us BYTEA NOT NULL, -- unsigned 32-bit numbers, little-endian
+    PRIMARY KEY (attempt, request)
+);
+
+-- The bytes are files, named by digest, in the coordinator's artifact folder.
+CREATE TABLE artifacts (
+    digest TEXT PRIMARY KEY,
+    size_bytes BIGINT NOT NULL,
+    used_ms BIGINT NOT NULL
+);
+
+CREATE TABLE run_artifacts (
+    run TEXT NOT NULL REFERENCES runs (id),
+    digest TEXT NOT NULL,
+    PRIMARY KEY (digest, run)
+);
+
+CREATE TABLE conversions (
+    key TEXT PRIMARY KEY,
+    weights TEXT NOT NULL -- JSON: Weights
+);

@@ -1,0 +1,58 @@
+use regatta_proto::v1::{self, artifact_service_server::ArtifactService};
+use tokio::{io::AsyncReadExt as _, time::timeout};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Reply, STALL, Stream, read, stream};
+use crate::{Coordinator, error::Error};
+
+const PIECE_BYTES: usize = 512 << 10;
+
+#[tonic::async_trait]
+impl ArtifactService for Coordinator {
+    type DownloadArtifactStream = Stream<v1::DownloadArtifactResponse>;
+
+    async fn has_artifact(
+        &self,
+        request: Request<v1::HasArtifactRequest>,
+    ) -> Reply<v1::HasArtifactResponse> {
+        let stored = self.artifacts.has(read(request.into_inner().digest)?).await?;
+        Ok(Response::new(v1::HasArtifactResponse { stored }))
+    }
+
+    async fn upload_artifact(
+        &self,
+        request: Request<Streaming<v1::UploadArtifactRequest>>,
+    ) -> Reply<v1::UploadArtifactResponse> {
+        let mut pieces = request.into_inner();
+        let first = next(&mut pieces).await?.unwrap_or_default();
+        let mut upload = self.artifacts.begin(read(first.digest)?, first.size_bytes).await?;
+        upload.write(&first.data).await?;
+        while let Some(piece) = next(&mut pieces).await? {
+            upload.write(&piece.data).await?;
+        }
+        upload.finish().await?;
+        Ok(Response::new(v1::UploadArtifactResponse {}))
+    }
+
+    async fn download_artifact(
+        &self,
+        request: Request<v1::DownloadArtifactRequest>,
+    ) -> Reply<Self::DownloadArtifactStream> {
+        let request = request.into_inner();
+        let mut file = self.artifacts.read(read(request.digest)?, request.offset).await?;
+        stream(|outbox| async move {
+            loop {
+                let mut data = Vec::with_capacity(PIECE_BYTES);
+                if file.read_buf(&mut data).await.map_err(Error::from)? == 0 {
+                    return Ok(());
+                }
+                outbox.send(v1::DownloadArtifactResponse { data }).await?;
+            }
+        })
+    }
+}
+
+async fn next<T>(pieces: &mut Streaming<T>) -> Result<Option<T>, Status> {
+    let piece = timeout(STALL, pieces.message()).await;
+    piece.map_err(|_| Status::deadline_exceeded("the upload stalled"))?
+}

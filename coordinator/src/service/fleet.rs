@@ -1,0 +1,22 @@
+use regatta_proto::v1::{self, fleet_service_server::FleetService};
+use regatta_shared::wire::Wire as _;
+use tonic::{Request, Response};
+
+use super::{Reply, read};
+use crate::Coordinator;
+
+const AGENTS_A_PAGE: usize = 100;
+
+#[tonic::async_trait]
+impl FleetService for Coordinator {
+    async fn list_agents(
+        &self,
+        request: Request<v1::ListAgentsRequest>,
+    ) -> Reply<v1::ListAgentsResponse> {
+        let after: String = read(request.into_inner().page_token)?;
+        let agents = self.store.agents(&after, AGENTS_A_PAGE).await?;
+        let last = agents.get(AGENTS_A_PAGE - 1).map(|status| status.agent.name.clone());
+        let (agents, next_page_token) = (agents.into_wire(), last.unwrap_or_default());
+        Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token }))
+    }
+}

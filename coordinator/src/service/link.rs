@@ -1,0 +1,109 @@
+//! One agent's connection: it hears that the agent is ready and hands it a task at once.
+
+use std::time::Duration;
+
+use regatta_proto::v1::{self, link_request, link_response};
+use regatta_shared::{
+    machine::{Agent, Progress},
+    wire::Wire as _,
+};
+use tokio::time::{Instant, sleep_until, timeout};
+use tonic::{Status, Streaming};
+
+use super::{Outbox, read};
+use crate::{
+    error::Error,
+    store::{SILENCE, Store},
+};
+
+pub(super) struct Link {
+    store: Store,
+    inbox: Streaming<v1::LinkRequest>,
+    agent: Agent,
+    id: String,
+    /// The agent waits for a task.
+    ready: bool,
+}
+
+impl Link {
+    pub(super) async fn accept(
+        store: Store,
+        mut inbox: Streaming<v1::LinkRequest>,
+    ) -> Result<Self, Status> {
+        let first = timeout(SILENCE, inbox.message()).await.map_err(|_| silent(SILENCE))??;
+        let Some(link_request::Kind::Hello(hello)) = first.and_then(|message| message.kind) else {
+            return Err(Status::invalid_argument("a link starts with hello"));
+        };
+        let (agent, instance): (Agent, String) = (read(hello.agent)?, read(hello.instance)?);
+        agent.check().map_err(Error::from)?;
+        let id = hex::encode(crate::random::<8>());
+        store.register(&agent, &instance, &id).await?;
+        tracing::info!("agent {} is online", agent.name);
+        Ok(Self { store, inbox, agent, id, ready: false })
+    }
+
+    pub(super) async fn serve(mut self, outbox: Outbox<v1::LinkResponse>) -> Result<(), Status> {
+        let ended = self.converse(&outbox).await;
+        tracing::info!("agent {} is offline", self.agent.name);
+        self.store.unlink(&self.agent.name, &self.id).await?;
+        ended
+    }
+
+    async fn converse(&mut self, outbox: &Outbox<v1::LinkResponse>) -> Result<(), Status> {
+        let say = |kind| outbox.send(v1::LinkResponse { kind: Some(kind) });
+        let mut changes = self.store.changes();
+        let mut deadline = Instant::now() + SILENCE;
+        loop {
+            tokio::select! {
+                biased;
+                message = self.inbox.message() => {
+                    let Some(message) = message? else { return Ok(()) };
+                    say(self.answer(message).await?).await?;
+                    deadline = Instant::now() + SILENCE;
+                }
+                () = sleep_until(deadline) => return Err(silent(SILENCE)),
+                _ = changes.changed(), if self.ready => {}
+            }
+            if self.ready {
+                changes.mark_unchanged();
+                if let Some(assignment) = self.store.claim(&self.agent.name).await? {
+                    self.ready = false;
+                    say(link_response::Kind::Assignment(assignment.into_wire())).await?;
+                }
+            }
+        }
+    }
+
+    /// Every message is answered, which is how the agent knows that the link is alive.
+    async fn answer(&mut self, message: v1::LinkRequest) -> Result<link_response::Kind, Status> {
+        let became_ready = matches!(message.kind, Some(link_request::Kind::Ready(_)));
+        let mut answer = link_response::Kind::Heartbeat(link_response::Heartbeat {});
+        match message.kind {
+            Some(link_request::Kind::Ready(ready)) => self.agent.inventory = read(ready.inventory)?,
+            Some(link_request::Kind::Heartbeat(link_request::Heartbeat {
+                attempt: Some(attempt),
+                progress,
+            })) => {
+                let (attempt, progress): (String, Option<Progress>) =
+                    (read(attempt)?, read(progress)?);
+                if !self.store.progress(&attempt, progress.as_ref()).await? {
+                    answer = link_response::Kind::Cancel(attempt);
+                }
+            }
+            _ => {}
+        }
+        let name = &self.agent.name;
+        if !self.store.see(name, &self.id, became_ready.then_some(&self.agent)).await? {
+            return Err(Status::unavailable("a newer link has replaced this one"));
+        }
+        if became_ready {
+            self.store.release(name).await?;
+            self.ready = true;
+        }
+        Ok(answer)
+    }
+}
+
+fn silent(wait: Duration) -> Status {
+    Status::unavailable(format!("the agent said nothing for {} s", wait.as_secs()))
+}

@@ -1,0 +1,71 @@
+//! The gRPC handlers. Each turns a message into domain types, calls the store and converts back.
+
+mod agent;
+mod artifact;
+mod fleet;
+mod link;
+mod run;
+
+use std::time::Duration;
+
+use regatta_proto::v1::{
+    agent_service_server::AgentServiceServer, artifact_service_server::ArtifactServiceServer,
+    fleet_service_server::FleetServiceServer, run_service_server::RunServiceServer,
+};
+use regatta_shared::wire::Wire;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status, service::Routes};
+
+use crate::{Coordinator, error::Error};
+
+/// How long a stream waits for a peer that neither sends nor reads.
+const STALL: Duration = Duration::from_secs(120);
+
+type Reply<T> = Result<Response<T>, Status>;
+type Stream<T> = ReceiverStream<Result<T, Status>>;
+
+pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(regatta_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(Routes::new(tonic_health::server::health_reporter().1)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(AgentServiceServer::new(coordinator.clone()))
+        .add_service(ArtifactServiceServer::new(coordinator.clone()))
+        .add_service(FleetServiceServer::new(coordinator.clone()))
+        .add_service(RunServiceServer::new(coordinator.clone())))
+}
+
+fn read<T: Wire<W>, W>(wire: W) -> Result<T, Error> {
+    Ok(T::from_wire(wire)?)
+}
+
+/// The sending end of a streamed reply.
+struct Outbox<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Outbox<T> {
+    /// Fails once the peer has gone, which ends the task that produces the stream.
+    async fn send(&self, message: T) -> Result<(), Status> {
+        let sent = self.0.send_timeout(Ok(message), STALL).await;
+        sent.map_err(|_| Status::cancelled("the peer stopped reading"))
+    }
+}
+
+/// Answers with a stream that `produce` fills. Its error, if any, is the stream's last word.
+fn stream<T: Send + 'static, F>(produce: impl FnOnce(Outbox<T>) -> F) -> Reply<Stream<T>>
+where
+    F: Future<Output = Result<(), Status>> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(2);
+    let producing = produce(Outbox(sender.clone()));
+    tokio::spawn(async move {
+        if let Err(status) = producing.await {
+            let _ = sender.send_timeout(Err(status), STALL).await;
+        }
+    });
+    Ok(Response::new(ReceiverStream::new(receiver)))
+}

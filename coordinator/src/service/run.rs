@@ -1,0 +1,212 @@
+use std::time::Duration;
+
+use regatta_proto::v1::{self, run_service_server::RunService};
+use regatta_shared::{
+    compare::{self, Options},
+    jobs, limits,
+    machine::AgentStatus,
+    preview::Preview,
+    run::RunSpec,
+    selector,
+    text::Invalid,
+    wire::{self, Wire as _},
+};
+use tokio::time::{Instant, timeout};
+use tonic::{Request, Response};
+
+use super::{Reply, Stream, read, stream};
+use crate::{
+    Coordinator,
+    error::{Error, Result},
+};
+
+const RESULTS_A_PAGE: usize = 100;
+const RUNS_A_PAGE: usize = 20;
+const MOST_RUNS_A_PAGE: usize = 500;
+const MOST_RUNS_COMPARED: usize = 50;
+/// Progress wakes nobody, so a watcher looks this often.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// An unchanged state is sent again this often, so that both ends notice a dead connection.
+const REPEAT_EVERY: Duration = Duration::from_secs(5);
+
+#[tonic::async_trait]
+impl RunService for Coordinator {
+    type WatchRunStream = Stream<v1::WatchRunResponse>;
+    type ReadLogsStream = Stream<v1::ReadLogsResponse>;
+    type ReadSamplesStream = Stream<v1::ReadSamplesResponse>;
+
+    async fn preview_run(
+        &self,
+        request: Request<v1::PreviewRunRequest>,
+    ) -> Reply<v1::PreviewRunResponse> {
+        let (spec, fleet) = (checked(request.into_inner().spec)?, self.fleet().await?);
+        let agents = selector::select(&spec.agents, &fleet).map_err(Error::from)?;
+        let jobs = jobs::expand(&spec, &agents).map_err(Error::from)?;
+        Ok(Response::new(Preview::new(&spec, &jobs, &agents).into_wire()))
+    }
+
+    async fn submit_run(
+        &self,
+        request: Request<v1::SubmitRunRequest>,
+    ) -> Reply<v1::SubmitRunResponse> {
+        let (spec, fleet) = (checked(request.into_inner().spec)?, self.fleet().await?);
+        let agents = selector::select(&spec.agents, &fleet).map_err(Error::from)?;
+        let models = spec.model_artifacts().filter(|_| self.local_agent.is_none());
+        for digest in spec.prompt_artifacts().chain(models).collect::<Vec<_>>() {
+            if !self.artifacts.has(digest).await? {
+                return Err(Error::NotFound(format!("upload the artifact {digest} first")).into());
+            }
+        }
+        let run = self.store.submit(&spec, &agents).await?;
+        tracing::info!("run {run} is queued");
+        Ok(Response::new(v1::SubmitRunResponse { run }))
+    }
+
+    async fn watch_run(
+        &self,
+        request: Request<v1::WatchRunRequest>,
+    ) -> Reply<Self::WatchRunStream> {
+        let (store, run) = (self.store.clone(), self.store.find_run(&request.get_ref().run).await?);
+        stream(|outbox| async move {
+            let mut changes = store.changes();
+            let (mut last, mut repeat_at) = (None, Instant::now());
+            loop {
+                let state = store.state(&run).await?;
+                let ended = state.summary.status.has_ended();
+                if last.as_ref() != Some(&state) || Instant::now() >= repeat_at {
+                    outbox.send(state.clone().into_wire()).await?;
+                    (last, repeat_at) = (Some(state), Instant::now() + REPEAT_EVERY);
+                }
+                if ended {
+                    return Ok(());
+                }
+                let _ = timeout(LOOK_EVERY, changes.changed()).await;
+            }
+        })
+    }
+
+    async fn cancel_run(
+        &self,
+        request: Request<v1::CancelRunRequest>,
+    ) -> Reply<v1::CancelRunResponse> {
+        let run = self.store.find_run(&request.get_ref().run).await?;
+        self.store.cancel(&run).await?;
+        let summary = self.store.summary(&run).await?.into_wire();
+        Ok(Response::new(v1::CancelRunResponse { summary }))
+    }
+
+    async fn list_runs(
+        &self,
+        request: Request<v1::ListRunsRequest>,
+    ) -> Reply<v1::ListRunsResponse> {
+        let request = request.into_inner();
+        let size = match request.page_size as usize {
+            0 => RUNS_A_PAGE,
+            size => size.min(MOST_RUNS_A_PAGE),
+        };
+        let before: String = read(request.page_token)?;
+        let runs = self.store.runs(Some(&*before).filter(|run| !run.is_empty()), size).await?;
+        let next_page_token = runs.get(size - 1).map(|last| last.run.clone()).unwrap_or_default();
+        Ok(Response::new(v1::ListRunsResponse { runs: runs.into_wire(), next_page_token }))
+    }
+
+    async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::GetRunResponse> {
+        let request = request.into_inner();
+        let run = self.store.find_run(&request.run).await?;
+        let (from, plan) = match request.page_token.as_str() {
+            "" => (0, self.store.spec(&run).await?.plan),
+            token => {
+                (token.parse().map_err(|_| invalid("that is not a page token"))?, String::new())
+            }
+        };
+        // The summary comes first, so that results are never older than a status that says "ended".
+        let summary = self.store.summary(&run).await?.into_wire();
+        let results = self.store.results(&run, from, RESULTS_A_PAGE).await?;
+        let next = (results.len() == RESULTS_A_PAGE).then(|| (from + RESULTS_A_PAGE).to_string());
+        let (results, next_page_token) = (results.into_wire(), next.unwrap_or_default());
+        Ok(Response::new(v1::GetRunResponse { summary, results, next_page_token, plan }))
+    }
+
+    async fn compare_runs(
+        &self,
+        request: Request<v1::CompareRunsRequest>,
+    ) -> Reply<v1::CompareRunsResponse> {
+        let request = request.into_inner();
+        let options = Options::new(read(request.metric)?, request.margin).map_err(Error::from)?;
+        if !(1..=MOST_RUNS_COMPARED).contains(&request.runs.len()) {
+            return Err(invalid(format!("name 1 to {MOST_RUNS_COMPARED} runs")).into());
+        }
+        let mut runs = Vec::new();
+        for name in &request.runs {
+            let run = self.store.find_run(name).await?;
+            if runs.iter().any(|(other, _)| *other == run) {
+                return Err(invalid(format!("run {run} is named twice")).into());
+            }
+            let results = self.store.results(&run, 0, limits::JOBS).await?;
+            runs.push((run, results));
+        }
+        let comparisons = compare::compare(&runs, options).into_wire();
+        Ok(Response::new(v1::CompareRunsResponse { comparisons }))
+    }
+
+    async fn read_logs(
+        &self,
+        request: Request<v1::ReadLogsRequest>,
+    ) -> Reply<Self::ReadLogsStream> {
+        let (store, request) = (self.store.clone(), request.into_inner());
+        let run = store.find_run(&request.run).await?;
+        let attempts = store.attempts(&run, request.job.as_deref()).await?;
+        stream(|outbox| async move {
+            for attempt in &attempts {
+                outbox.send(store.log(attempt).await?.into_wire()).await?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn read_samples(
+        &self,
+        request: Request<v1::ReadSamplesRequest>,
+    ) -> Reply<Self::ReadSamplesStream> {
+        let (store, request) = (self.store.clone(), request.into_inner());
+        let run = store.find_run(&request.run).await?;
+        let attempts = store.attempts(&run, request.job.as_deref()).await?;
+        stream(|outbox| async move {
+            for attempt in attempts {
+                let Some((job, round)) = attempt.job.zip(attempt.counted_round) else { continue };
+                let mut from = Some(0);
+                while let Some(request) = from {
+                    let page;
+                    (page, from) = store.samples(&attempt.id, request).await?;
+                    for samples in wire::batches(page) {
+                        outbox
+                            .send(v1::ReadSamplesResponse { job: job.clone(), round, samples })
+                            .await?;
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Coordinator {
+    /// The agents that a run may use.
+    async fn fleet(&self) -> Result<Vec<AgentStatus>> {
+        let mut fleet = self.store.agents("", usize::MAX).await?;
+        if let Some(local) = &self.local_agent {
+            fleet.retain(|status| status.agent.name == *local);
+        }
+        Ok(fleet)
+    }
+}
+
+fn checked(spec: Option<v1::RunSpec>) -> Result<RunSpec> {
+    let spec: RunSpec = read(spec)?;
+    spec.check()?;
+    Ok(spec)
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Invalid::new(message).into()
+}

@@ -1,0 +1,85 @@
+//! Which agents there are, and which are online.
+
+use std::time::Duration;
+
+use regatta_shared::machine::{Agent, AgentStatus};
+
+use super::{Columns as _, Store, bigint, json};
+use crate::error::{Error, Result};
+
+/// An agent is offline after this long without a word: it forgives three missed heartbeats.
+pub(crate) const SILENCE: Duration = Duration::from_secs(20);
+
+impl Store {
+    /// Makes `link` the agent's connection, unless another process is online under its name.
+    pub(crate) async fn register(&self, agent: &Agent, instance: &str, link: &str) -> Result<()> {
+        let registered = self
+            .sql(
+                "INSERT INTO agents (name, agent, instance, link, seen_ms)
+                 VALUES ($1, $2, $3, $4, {now})
+                 ON CONFLICT (name) DO UPDATE SET agent = $2, instance = $3, link = $4, seen_ms = {now}
+                 WHERE agents.instance = $3 OR agents.link IS NULL OR agents.seen_ms < {now} - $5",
+            )
+            .bind(&agent.name)
+            .bind(json(agent)?)
+            .bind(instance)
+            .bind(link)
+            .bind(bigint(SILENCE.as_millis()))
+            .execute(&self.pool)
+            .await?;
+        if registered.rows_affected() == 0 {
+            let name = &agent.name;
+            return Err(Error::Taken(format!(
+                "an agent named {name} is online; use another --name"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Notes that the agent is alive, and what it says of itself if that has changed.
+    /// False if `link` is no longer its connection.
+    pub(crate) async fn see(&self, name: &str, link: &str, now: Option<&Agent>) -> Result<bool> {
+        let seen = self
+            .sql(
+                "UPDATE agents SET seen_ms = {now}, agent = COALESCE($3, agent)
+                 WHERE name = $1 AND link = $2",
+            )
+            .bind(name)
+            .bind(link)
+            .bind(now.map(json).transpose()?)
+            .execute(&self.pool)
+            .await?;
+        Ok(seen.rows_affected() == 1)
+    }
+
+    pub(crate) async fn unlink(&self, name: &str, link: &str) -> Result<()> {
+        let query = self.sql("UPDATE agents SET link = NULL WHERE name = $1 AND link = $2");
+        query.bind(name).bind(link).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Up to `limit` agents whose names come after `after`.
+    pub(crate) async fn agents(&self, after: &str, limit: usize) -> Result<Vec<AgentStatus>> {
+        let rows = self
+            .sql(
+                "SELECT a.agent, a.seen_ms, w.run,
+                    CASE WHEN a.link IS NOT NULL AND a.seen_ms >= {now} - $3 THEN 1 ELSE 0 END AS online
+                 FROM agents a LEFT JOIN attempts w ON w.agent = a.name AND w.state = 'running'
+                 WHERE a.name > $1 ORDER BY a.name LIMIT $2",
+            )
+            .bind(after)
+            .bind(bigint(limit))
+            .bind(bigint(SILENCE.as_millis()))
+            .fetch_all(&self.pool)
+            .await?;
+        let status = |row: &sqlx::any::AnyRow| {
+            Ok(AgentStatus {
+                agent: row.json("agent")?,
+                online: row.number::<u8>("online")? == 1,
+                last_seen_ms: row.number("seen_ms")?,
+                run: row.maybe_text("run")?,
+            })
+        };
+        rows.iter().map(status).collect()
+    }
+}

@@ -1,0 +1,118 @@
+//! All shared state, in PostgreSQL or SQLite. One set of SQL serves both; [`dialect`] holds the rest.
+//!
+//! Whatever changes a run does so in a transaction that first locks the run, so its jobs, tasks
+//! and attempts always agree.
+
+mod agents;
+mod artifacts;
+mod dialect;
+mod outcomes;
+mod queue;
+mod runs;
+mod samples;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use std::{path::Path, str::FromStr};
+
+use regatta_shared::text::Invalid;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Any, AnyPool, AssertSqlSafe, Transaction, any::AnyArguments, query::Query};
+use tokio::sync::watch;
+
+pub(crate) use self::agents::SILENCE;
+use self::dialect::Dialect;
+use crate::error::{Error, Result};
+
+type Tx = Transaction<'static, Any>;
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    pool: AnyPool,
+    dialect: Dialect,
+    changes: watch::Sender<()>,
+}
+
+impl Store {
+    /// PostgreSQL at `url`, or else SQLite in `home`.
+    pub(crate) async fn open(url: Option<&str>, home: &Path) -> anyhow::Result<Self> {
+        let changes = watch::Sender::new(());
+        let (dialect, pool) = dialect::connect(url, home, &changes).await?;
+        Ok(Self { pool, dialect, changes })
+    }
+
+    /// Fires when a run may have changed. It can miss a change, so look again now and then.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// A query in which `{now}` is the database's clock.
+    fn sql(&self, text: &'static str) -> Query<'static, Any, AnyArguments> {
+        sqlx::query(AssertSqlSafe(text.replace("{now}", self.dialect.now())))
+    }
+
+    async fn begin(&self) -> Result<Tx> {
+        Ok(self.pool.begin_with(self.dialect.begin()).await?)
+    }
+
+    async fn lock_run(&self, run: &str) -> Result<Tx> {
+        let mut tx = self.begin().await?;
+        self.sql(self.dialect.lock_run()).bind(run).execute(&mut *tx).await?;
+        Ok(tx)
+    }
+
+    /// Commits, and wakes whoever waits for a change, here and in other coordinators.
+    async fn commit(&self, mut tx: Tx) -> Result<()> {
+        if let Some(notify) = self.dialect.notify() {
+            self.sql(notify).execute(&mut *tx).await?;
+        }
+        tx.commit().await?;
+        self.changes.send_replace(());
+        Ok(())
+    }
+}
+
+/// Typed columns of a row.
+trait Columns {
+    fn text(&self, column: &str) -> Result<String>;
+    fn maybe_text(&self, column: &str) -> Result<Option<String>>;
+    fn maybe_number<N: TryFrom<i64>>(&self, column: &str) -> Result<Option<N>>;
+
+    fn number<N: TryFrom<i64>>(&self, column: &str) -> Result<N> {
+        self.maybe_number(column)?.ok_or_else(|| Error::Unreadable(format!("{column} is null")))
+    }
+
+    fn word<T: FromStr<Err = Invalid>>(&self, column: &str) -> Result<T> {
+        self.text(column)?.parse().map_err(|invalid: Invalid| Error::Unreadable(invalid.0))
+    }
+
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        Ok(serde_json::from_str(self.maybe_text(column)?.as_deref().unwrap_or("null"))?)
+    }
+}
+
+impl Columns for sqlx::any::AnyRow {
+    fn text(&self, column: &str) -> Result<String> {
+        Ok(sqlx::Row::try_get(self, column)?)
+    }
+
+    fn maybe_text(&self, column: &str) -> Result<Option<String>> {
+        Ok(sqlx::Row::try_get(self, column)?)
+    }
+
+    fn maybe_number<N: TryFrom<i64>>(&self, column: &str) -> Result<Option<N>> {
+        let number: Option<i64> = sqlx::Row::try_get(self, column)?;
+        let out_of_range = |_| Error::Unreadable(format!("{column} is out of range"));
+        number.map(|number| number.try_into().map_err(out_of_range)).transpose()
+    }
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+/// The widest integer that both databases have.
+fn bigint(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}

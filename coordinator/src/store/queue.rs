@@ -1,0 +1,251 @@
+//! Putting tasks in the queue and handing them out.
+
+use regatta_shared::{
+    digest::Digest,
+    jobs::{self, Job},
+    machine::{Agent, Progress},
+    result::JobResult,
+    run::RunSpec,
+    task::{Assignment, Preparation, Prepared, Round, Task},
+};
+
+use super::{Columns as _, Store, Tx, bigint, json, runs::job_id};
+use crate::error::{Error, Result};
+
+/// The agent's next task: from the oldest run, in that run's order. Rounds wait for all of the
+/// run's preparations, so that they keep their interleaving.
+const NEXT_TASK: &str = "
+    SELECT t.run, t.number, t.job, t.round, t.attempts FROM tasks t
+    WHERE t.state = 'queued' AND (
+        t.agent = $1 AND NOT EXISTS (
+            SELECT 1 FROM tasks p
+            WHERE p.run = t.run AND p.job IS NULL AND p.state IN ('queued', 'running'))
+        OR t.agent IS NULL AND EXISTS (
+            SELECT 1 FROM jobs j
+            WHERE j.run = t.run AND j.preparation = t.number AND j.agent = $1
+                AND j.status IN ('queued', 'running')))
+    ORDER BY t.queued_ms, t.run, t.number LIMIT 1";
+
+impl Store {
+    /// Stores a run with its jobs and tasks, and returns its id.
+    pub(crate) async fn submit(&self, spec: &RunSpec, agents: &[&Agent]) -> Result<String> {
+        let jobs = jobs::expand(spec, agents)?;
+        let mut tx = self.begin().await?;
+        let run = self.add_run(&mut tx, spec).await?;
+        let needed = spec.prompt_artifacts().chain(spec.model_artifacts()).collect();
+        self.pin(&mut tx, &run, needed).await?;
+
+        // Tasks 0, 1, ... prepare these sources. The rounds follow.
+        let mut sources: Vec<_> =
+            jobs.iter().filter_map(|job| Some((job.model, job.source?))).collect();
+        sources.sort_unstable();
+        sources.dedup();
+        for (number, job) in jobs.iter().enumerate() {
+            let agent = agents.iter().find(|agent| agent.name == job.agent);
+            let hardware = agent.map(|agent| agent.hardware.clone()).unwrap_or_default();
+            let result = JobResult::new(job_id(&run, number), spec, job, hardware);
+            let preparation =
+                sources.iter().position(|s| (s.0, Some(s.1)) == (job.model, job.source));
+            self.sql(
+                "INSERT INTO jobs (run, number, agent, preparation, status, reason, job, result)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            )
+            .bind(&run)
+            .bind(bigint(number))
+            .bind(&job.agent)
+            .bind(preparation.map(bigint))
+            .bind(result.status.as_str())
+            .bind(result.reason.clone())
+            .bind(json(job)?)
+            .bind(json(&result)?)
+            .execute(&mut *tx)
+            .await?;
+        }
+
+        let preparations = sources.iter().map(|_| None);
+        let rounds = jobs::interleave(&jobs, spec.rounds).into_iter().map(Some);
+        for (number, round) in preparations.chain(rounds).enumerate().collect::<Vec<_>>() {
+            let title = match round {
+                Some((job, round)) => round_title(spec, &jobs[job], round),
+                None => format!("preparing {}", spec.models[sources[number].0].name),
+            };
+            self.sql(
+                "INSERT INTO tasks (run, number, job, round, agent, title, queued_ms, state)
+                 SELECT id, $2, $3, $4, $5, $6, created_ms, 'queued' FROM runs WHERE id = $1",
+            )
+            .bind(&run)
+            .bind(bigint(number))
+            .bind(round.map(|(job, _)| bigint(job)))
+            .bind(round.map(|(_, round)| bigint(round)))
+            .bind(round.map(|(job, _)| jobs[job].agent.clone()))
+            .bind(title)
+            .execute(&mut *tx)
+            .await?;
+        }
+        self.commit(tx).await?;
+        Ok(run)
+    }
+
+    /// Ids are short enough to type, so a new one may be taken.
+    async fn add_run(&self, tx: &mut Tx, spec: &RunSpec) -> Result<String> {
+        for _ in 0..8 {
+            let id = hex::encode(crate::random::<4>());
+            let added = self
+                .sql(
+                    "INSERT INTO runs (id, name, created_ms, spec) VALUES ($1, $2, {now}, $3)
+                     ON CONFLICT DO NOTHING",
+                )
+                .bind(&id)
+                .bind(&spec.name)
+                .bind(json(spec)?)
+                .execute(&mut **tx)
+                .await?;
+            if added.rows_affected() == 1 {
+                return Ok(id);
+            }
+        }
+        Err(Error::Full("the database has run out of run ids".to_owned()))
+    }
+
+    /// Starts an attempt at the agent's next task, if it has one.
+    pub(crate) async fn claim(&self, agent: &str) -> Result<Option<Assignment>> {
+        // Idle agents ask often, so look without a lock first.
+        let Some(next) = self.sql(NEXT_TASK).bind(agent).fetch_optional(&self.pool).await? else {
+            return Ok(None);
+        };
+        let run = next.text("run")?;
+        let mut tx = self.lock_run(&run).await?;
+        let next = self.sql(NEXT_TASK).bind(agent).fetch_optional(&mut *tx).await?;
+        // If another claim came first, its commit wakes the caller to ask again.
+        let Some(next) = next.filter(|next| next.text("run").is_ok_and(|again| again == run))
+        else {
+            return Ok(None);
+        };
+        let (task, number) = (next.number::<i64>("number")?, next.number::<i64>("attempts")? + 1);
+        let attempt = format!("{run}.{task}.{number}");
+        self.sql(
+            "UPDATE tasks SET state = 'running', attempts = $3 WHERE run = $1 AND number = $2",
+        )
+        .bind(&run)
+        .bind(task)
+        .bind(number)
+        .execute(&mut *tx)
+        .await?;
+        self.sql(
+            "INSERT INTO attempts (id, run, task, number, agent, state, started_ms)
+             VALUES ($1, $2, $3, $4, $5, 'running', {now})",
+        )
+        .bind(&attempt)
+        .bind(&run)
+        .bind(task)
+        .bind(number)
+        .bind(agent)
+        .execute(&mut *tx)
+        .await?;
+        let spec = self.spec_in(&mut *tx, &run).await?;
+        let task = match next.maybe_number("job")? {
+            Some(job) => {
+                let seed = format!("{run} {} {number}", next.number::<u32>("round")?);
+                Task::Round(Box::new(self.start_round(&mut tx, &run, &spec, job, seed).await?))
+            }
+            None => {
+                Task::Preparation(Box::new(self.preparation(&mut tx, &run, &spec, task).await?))
+            }
+        };
+        self.commit(tx).await?;
+        Ok(Some(Assignment { attempt, task }))
+    }
+
+    /// Notes what an attempt is doing. False if it should not be running.
+    pub(crate) async fn progress(
+        &self,
+        attempt: &str,
+        progress: Option<&Progress>,
+    ) -> Result<bool> {
+        let noted = self
+            .sql("UPDATE attempts SET progress = $2 WHERE id = $1 AND state = 'running'")
+            .bind(attempt)
+            .bind(progress.map(json).transpose()?)
+            .execute(&self.pool)
+            .await?;
+        Ok(noted.rows_affected() == 1)
+    }
+
+    async fn start_round(
+        &self,
+        tx: &mut Tx,
+        run: &str,
+        spec: &RunSpec,
+        job: i64,
+        seed: String,
+    ) -> Result<Round> {
+        self.sql("UPDATE jobs SET status = 'running' WHERE run = $1 AND number = $2")
+            .bind(run)
+            .bind(job)
+            .execute(&mut **tx)
+            .await?;
+        let (job, prepared) = self.job(tx, run, job).await?;
+        Ok(Round {
+            model: spec.models[job.model].name.clone(),
+            engine: spec.engines[job.engine].clone(),
+            workload: spec.workloads[job.workload].clone(),
+            input: prepared
+                .as_ref()
+                .and_then(|prepared| prepared.inputs.get(job.workload).copied()),
+            weights: prepared.map(|prepared| prepared.weights),
+            marker_seed: Digest::of(format!("{seed} {}", job.turn)).seed(),
+        })
+    }
+
+    /// A job, and its model once that is prepared.
+    pub(super) async fn job(
+        &self,
+        tx: &mut Tx,
+        run: &str,
+        job: i64,
+    ) -> Result<(Job, Option<Prepared>)> {
+        let row = self
+            .sql(
+                "SELECT j.job, p.output FROM jobs j
+                 LEFT JOIN tasks p ON p.run = j.run AND p.number = j.preparation
+                 WHERE j.run = $1 AND j.number = $2",
+            )
+            .bind(run)
+            .bind(job)
+            .fetch_one(&mut **tx)
+            .await?;
+        Ok((row.json("job")?, row.json("output")?))
+    }
+
+    pub(super) async fn preparation(
+        &self,
+        tx: &mut Tx,
+        run: &str,
+        spec: &RunSpec,
+        task: i64,
+    ) -> Result<Preparation> {
+        let job: Job = self
+            .sql("SELECT job FROM jobs WHERE run = $1 AND preparation = $2 LIMIT 1")
+            .bind(run)
+            .bind(task)
+            .fetch_one(&mut **tx)
+            .await?
+            .json("job")?;
+        let model = &spec.models[job.model];
+        let source = model.sources[job.source.unwrap_or_default()].clone();
+        let quantize = model.conversion_of(&source).map(str::to_owned);
+        let converted = match &quantize {
+            Some(quantize) => self.conversion(tx, source.conversion_key(quantize)).await?,
+            None => None,
+        };
+        let engines = spec.engines.iter().filter(|engine| engine.launch.url().is_none());
+        let (engines, workloads) = (engines.cloned().collect(), spec.workloads.clone());
+        Ok(Preparation { source, quantize, converted, workloads, engines })
+    }
+}
+
+fn round_title(spec: &RunSpec, job: &Job, round: u32) -> String {
+    let (model, engine) = (&spec.models[job.model].name, &spec.engines[job.engine].label);
+    let model = if spec.models.len() > 1 { format!("{model}, ") } else { String::new() };
+    format!("{model}{engine}, {}, round {round}/{}", spec.workloads[job.workload].name, spec.rounds)
+}

@@ -1,0 +1,231 @@
+//! Reading runs: their state, results and logs.
+
+use std::collections::BTreeMap;
+
+use regatta_shared::{
+    result::JobResult,
+    run::{Activity, Log, RunSpec, RunState, RunSummary, Status},
+    text::Invalid,
+};
+use sqlx::AnyExecutor;
+
+use super::{Columns as _, SILENCE, Store, bigint};
+use crate::error::{Error, Result};
+
+const LATEST: &str = "latest";
+
+/// An attempt, as far as finding its log and samples needs.
+pub(crate) struct Attempt {
+    pub(crate) id: String,
+    pub(crate) job: Option<String>,
+    /// The round that it counts for, if it does.
+    pub(crate) counted_round: Option<u32>,
+}
+
+pub(super) fn job_id(run: &str, number: usize) -> String {
+    format!("{run}-{}", number + 1)
+}
+
+impl Store {
+    /// The id of the run that `name` means: its id, the start of its id, or `latest`.
+    pub(crate) async fn find_run(&self, name: &str) -> Result<String> {
+        let name = name.trim().to_ascii_lowercase();
+        let rows = if name == LATEST {
+            self.sql("SELECT id FROM runs ORDER BY created_ms DESC, id DESC LIMIT 1")
+                .fetch_all(&self.pool)
+                .await?
+        } else if !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            self.sql("SELECT id FROM runs WHERE id >= $1 AND id <= $2 LIMIT 2")
+                .bind(&name)
+                .bind(format!("{name:f<8}"))
+                .fetch_all(&self.pool)
+                .await?
+        } else {
+            Vec::new()
+        };
+        match rows.as_slice() {
+            [] => {
+                Err(Error::NotFound(format!("there is no run `{name}`; `regatta runs` lists them")))
+            }
+            [row] => row.text("id"),
+            _ => {
+                Err(Invalid(format!("several runs begin with `{name}`; give more of the id"))
+                    .into())
+            }
+        }
+    }
+
+    pub(crate) async fn spec(&self, run: &str) -> Result<RunSpec> {
+        self.spec_in(&self.pool, run).await
+    }
+
+    pub(super) async fn spec_in(&self, db: impl AnyExecutor<'_>, run: &str) -> Result<RunSpec> {
+        self.sql("SELECT spec FROM runs WHERE id = $1").bind(run).fetch_one(db).await?.json("spec")
+    }
+
+    pub(crate) async fn summary(&self, run: &str) -> Result<RunSummary> {
+        let rows = self
+            .sql(
+                "SELECT r.name, r.created_ms, j.status, COUNT(*) AS jobs
+                 FROM runs r JOIN jobs j ON j.run = r.id WHERE r.id = $1
+                 GROUP BY r.name, r.created_ms, j.status",
+            )
+            .bind(run)
+            .fetch_all(&self.pool)
+            .await?;
+        let first =
+            rows.first().ok_or_else(|| Error::NotFound(format!("there is no run `{run}`")))?;
+        let counts = rows.iter().map(|row| Ok((row.word("status")?, row.number("jobs")?)));
+        let jobs: BTreeMap<Status, u32> = counts.collect::<Result<_>>()?;
+        Ok(RunSummary {
+            run: run.to_owned(),
+            name: first.text("name")?,
+            status: Status::of_run(&jobs),
+            created_ms: first.number("created_ms")?,
+            jobs,
+        })
+    }
+
+    /// Up to `limit` runs, newest first, that are older than the run `before`, if one is named.
+    pub(crate) async fn runs(&self, before: Option<&str>, limit: usize) -> Result<Vec<RunSummary>> {
+        let before_ms = match before {
+            Some(run) => self.summary(run).await?.created_ms,
+            None => i64::MAX,
+        };
+        let rows = self
+            .sql(
+                "SELECT id FROM runs WHERE (created_ms, id) < ($1, $2)
+                 ORDER BY created_ms DESC, id DESC LIMIT $3",
+            )
+            .bind(before_ms)
+            .bind(before.unwrap_or_default())
+            .bind(bigint(limit))
+            .fetch_all(&self.pool)
+            .await?;
+        let mut runs = Vec::with_capacity(rows.len());
+        for row in rows {
+            runs.push(self.summary(&row.text("id")?).await?);
+        }
+        Ok(runs)
+    }
+
+    pub(crate) async fn results(
+        &self,
+        run: &str,
+        from: usize,
+        limit: usize,
+    ) -> Result<Vec<JobResult>> {
+        let rows = self
+            .sql(
+                "SELECT status, reason, result FROM jobs WHERE run = $1 AND number >= $2
+                 ORDER BY number LIMIT $3",
+            )
+            .bind(run)
+            .bind(bigint(from))
+            .bind(bigint(limit))
+            .fetch_all(&self.pool)
+            .await?;
+        let result = |row: &sqlx::any::AnyRow| {
+            let (status, reason) = (row.word("status")?, row.maybe_text("reason")?);
+            Ok(JobResult { status, reason, ..row.json("result")? })
+        };
+        rows.iter().map(result).collect()
+    }
+
+    pub(crate) async fn state(&self, run: &str) -> Result<RunState> {
+        let summary = self.summary(run).await?;
+        let tasks = self
+            .sql(
+                "SELECT COUNT(*) AS total,
+                    COUNT(CASE WHEN state IN ('done', 'dropped') THEN 1 END) AS ended
+                 FROM tasks WHERE run = $1",
+            )
+            .bind(run)
+            .fetch_one(&self.pool)
+            .await?;
+        let running = self
+            .sql(
+                "SELECT a.agent, a.progress, t.title
+                 FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
+                 WHERE a.run = $1 AND a.state = 'running' ORDER BY a.agent",
+            )
+            .bind(run)
+            .fetch_all(&self.pool)
+            .await?;
+        let offline = self
+            .sql(
+                "SELECT DISTINCT a.name FROM jobs j JOIN agents a ON a.name = j.agent
+                 WHERE j.run = $1 AND j.status IN ('queued', 'running')
+                    AND (a.link IS NULL OR a.seen_ms < {now} - $2)
+                 ORDER BY a.name",
+            )
+            .bind(run)
+            .bind(bigint(SILENCE.as_millis()))
+            .fetch_all(&self.pool)
+            .await?;
+        let activity = |row: &sqlx::any::AnyRow| {
+            let (agent, title) = (row.text("agent")?, row.text("title")?);
+            Ok(Activity { agent, title, progress: row.json("progress")? })
+        };
+        Ok(RunState {
+            summary,
+            tasks_done: tasks.number("ended")?,
+            tasks_total: tasks.number("total")?,
+            activities: running.iter().map(activity).collect::<Result<_>>()?,
+            waiting_for: offline.iter().map(|row| row.text("name")).collect::<Result<_>>()?,
+        })
+    }
+
+    /// A run's attempts in the order of their tasks: all, or one job's and its preparation's.
+    pub(crate) async fn attempts(&self, run: &str, job: Option<&str>) -> Result<Vec<Attempt>> {
+        let number = match job {
+            Some(job) => Some(self.find_job(run, job).await?),
+            None => None,
+        };
+        let rows = self
+            .sql(
+                "SELECT a.id, t.job, CASE WHEN a.state = 'counted' THEN t.round END AS round
+                 FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
+                 WHERE a.run = $1 AND ($2 IS NULL OR t.job = $2
+                    OR t.number = (SELECT preparation FROM jobs WHERE run = $1 AND number = $2))
+                 ORDER BY a.task, a.number",
+            )
+            .bind(run)
+            .bind(number.map(bigint))
+            .fetch_all(&self.pool)
+            .await?;
+        let attempt = |row: &sqlx::any::AnyRow| {
+            let job = row.maybe_number("job")?.map(|number| job_id(run, number));
+            Ok(Attempt { id: row.text("id")?, job, counted_round: row.maybe_number("round")? })
+        };
+        rows.iter().map(attempt).collect()
+    }
+
+    pub(crate) async fn log(&self, attempt: &Attempt) -> Result<Log> {
+        let row = self
+            .sql(
+                "SELECT a.agent, a.number, a.log, t.title
+                 FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task WHERE a.id = $1",
+            )
+            .bind(&attempt.id)
+            .fetch_one(&self.pool)
+            .await?;
+        Ok(Log {
+            job: attempt.job.clone(),
+            agent: row.text("agent")?,
+            title: row.text("title")?,
+            attempt: row.number("number")?,
+            text: row.maybe_text("log")?.unwrap_or_default(),
+        })
+    }
+
+    /// A job is named by its id, or by the number that its id ends in.
+    async fn find_job(&self, run: &str, job: &str) -> Result<usize> {
+        let count = self.summary(run).await?.jobs.values().sum::<u32>() as usize;
+        let number = job.strip_prefix(&format!("{run}-")).unwrap_or(job).parse().ok();
+        let number = number.filter(|number| (1..=count).contains(number));
+        number.map(|number| number - 1).ok_or_else(|| {
+            Error::NotFound(format!("run {run} has no job `{job}`; its jobs are 1 to {count}"))
+        })
+    }
+}

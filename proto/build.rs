@@ -1,0 +1,19 @@
+//! Generates the API from `regatta/v1`, with a compiler written in Rust so that no `protoc` is needed.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+const SERVICES: [&str; 4] = [
+    "regatta/v1/agent_service.proto",
+    "regatta/v1/artifact_service.proto",
+    "regatta/v1/fleet_service.proto",
+    "regatta/v1/run_service.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=regatta");
+    let descriptors = protox::compile(SERVICES, ["."])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
+    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! How two results differ, and whether they did the same work.
+
+use crate::{
+    metrics::{Metric, Source},
+    result::JobResult,
+    text::figure,
+};
+
+/// How far achieved work may differ. Replies get more room than prompts, because greedy text
+/// diverges between engines and so ends at other places.
+const REQUESTS_TOLERANCE: f64 = 0.05;
+const INPUT_TOLERANCE: f64 = 0.05;
+const OUTPUT_TOLERANCE: f64 = 0.10;
+/// In points of the prompt tokens.
+const CACHED_TOLERANCE: f64 = 0.05;
+
+pub(super) fn differences(a: &JobResult, b: &JobResult) -> Vec<String> {
+    let build = |result: &JobResult| {
+        let facts = result.engine_facts.as_ref()?;
+        Some((facts.build.clone(), facts.version.clone(), facts.commit.clone()))
+    };
+    let other_bytes = a.model_sha256.as_ref().zip(b.model_sha256.as_ref()).map(|(a, b)| a != b);
+    let differences = [
+        ("agent", a.agent != b.agent),
+        ("model", other_bytes.unwrap_or(a.model != b.model)),
+        ("engine", a.engine != b.engine),
+        ("build", a.engine == b.engine && build(a) != build(b)),
+        ("settings", a.settings != b.settings),
+        ("workload", a.workload_digest != b.workload_digest),
+    ];
+    differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| what.into()).collect()
+}
+
+/// Why a ratio of the two would mislead, if it would.
+pub(super) fn obstacle(a: &JobResult, b: &JobResult, metric: Metric) -> Option<String> {
+    if a.workload_digest != b.workload_digest {
+        return Some("the workloads differ".to_owned());
+    }
+    if metric == Metric::Goodput && a.workload_spec.goodput != b.workload_spec.goodput {
+        return Some("the goodput limits differ".to_owned());
+    }
+    match (a.sources.get(&metric), b.sources.get(&metric)) {
+        (Some(a), Some(b)) if a != b => return Some(format!("the measurers differ: {a} and {b}")),
+        (None, _) | (_, None) => return Some(format!("one side has no {metric}")),
+        _ => {}
+    }
+    let apart = |what: &str, tolerance: f64, of: fn(&JobResult) -> Option<f64>| {
+        let (a, b) = (of(a)?, of(b)?);
+        let (shown_a, shown_b) = (figure(a), figure(b));
+        ((a - b).abs() > tolerance * a.max(b)).then(|| {
+            format!("{what} differ by more than {}%: {shown_a} and {shown_b}", tolerance * 100.0)
+        })
+    };
+    let requests = apart("requests completed a round", REQUESTS_TOLERANCE, |result| {
+        Some(result.requests.completed as f64 / f64::from(result.rounds))
+    });
+    let tokens = || {
+        let input = apart("prompt lengths", INPUT_TOLERANCE, |r| a_request(r, r.tokens.input));
+        input
+            .or_else(|| apart("reply lengths", OUTPUT_TOLERANCE, |r| a_request(r, r.tokens.output)))
+    };
+    let cached = || {
+        let share = |r: &JobResult| Some(r.tokens.cached? as f64 / r.tokens.input? as f64);
+        let (a, b) = (share(a).unwrap_or(0.0), share(b).unwrap_or(0.0));
+        let (shown_a, shown_b) = (a * 100.0, b * 100.0);
+        ((a - b).abs() > CACHED_TOLERANCE)
+            .then(|| format!("cached prompt tokens differ: {shown_a:.0}% and {shown_b:.0}%"))
+    };
+    // Other models count the same text in other tokens, and answer at other lengths.
+    requests.or_else(|| tokens().filter(|_| a.model == b.model || same_bytes(a, b))).or_else(cached)
+}
+
+pub(super) fn notes(a: &JobResult, b: &JobResult, metric: Metric) -> Vec<String> {
+    let mut notes = Vec::new();
+    if a.model != b.model && !same_bytes(a, b) {
+        notes.push("the models differ, so a token may not be the same amount of text".to_owned());
+    }
+    if a.sources.get(&metric) == Some(&Source::Estimate) {
+        notes.push("token counts are estimates".to_owned());
+    }
+    notes
+}
+
+fn same_bytes(a: &JobResult, b: &JobResult) -> bool {
+    a.model_sha256.is_some() && a.model_sha256 == b.model_sha256
+}
+
+fn a_request(result: &JobResult, tokens: Option<u64>) -> Option<f64> {
+    Some(tokens? as f64 / result.requests.completed as f64)
+}

@@ -1,0 +1,158 @@
+//! Small valid values for tests, here and in the crates that build on this one.
+
+use crate::{
+    digest::Digest,
+    engine::{Abilities, Engine, EngineKind, Launch, PrivateKind},
+    jobs,
+    machine::{Agent, Cpu, Hardware, Inventory},
+    metrics::Tally,
+    model::{Format, Model, ModelFile, ModelSource},
+    result::JobResult,
+    run::{RunSpec, Status},
+    sample::{Sample, TokenSource},
+    settings::Setting,
+    task::RoundReport,
+    workload::{Arrival, Cache, Prompts, Sampling, Timeouts, Workload},
+};
+
+const ABILITIES: Abilities =
+    Abilities { format: Some(Format::Gguf), split_files: true, cache_off: true };
+
+pub const CATALOG: &[EngineKind] = &[
+    EngineKind {
+        name: "llama-cpp",
+        private: Some(PrivateKind {
+            package: "llama.cpp",
+            version: "9222",
+            platforms: &["linux-64"],
+            program: "llama-server",
+            settings: Setting::ALL,
+            abilities: ABILITIES,
+        }),
+        existing: None,
+    },
+    EngineKind { name: "openai", private: None, existing: Some(&[]) },
+];
+
+/// The same cases on every run, and few enough to be quick.
+pub fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1851),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+#[track_caller]
+pub fn assert_near(value: Option<f64>, expected: f64, within: f64) {
+    let is_near = value.is_some_and(|value| (value - expected).abs() <= within);
+    assert!(is_near, "{value:?} is not within {within} of {expected}");
+}
+
+pub fn agent(name: &str) -> Agent {
+    let cpu = Cpu { logical_cores: 8, ..Cpu::default() };
+    Agent {
+        name: name.into(),
+        labels: Default::default(),
+        version: "0.1.0".into(),
+        hardware: Hardware {
+            hostname: name.into(),
+            os: "linux".into(),
+            cpu,
+            ..Hardware::default()
+        },
+        inventory: Inventory { platform: "linux-64".into(), ..Inventory::default() },
+    }
+}
+
+pub fn engine(label: &str) -> Engine {
+    Engine {
+        kind: "llama-cpp".into(),
+        label: label.into(),
+        launch: Launch::Package { version: "9222".into(), platforms: vec!["linux-64".into()] },
+        settings: Default::default(),
+        abilities: ABILITIES,
+    }
+}
+
+/// Two requests of 100 tokens in and 11 out.
+pub fn workload() -> Workload {
+    Workload {
+        name: "fixed".into(),
+        prompts: Prompts::GeneratedTokens(100),
+        requests: 2,
+        warmup: 1,
+        output_tokens: 11,
+        arrival: Arrival::CLOSED,
+        concurrency: 1,
+        max_seconds: None,
+        sampling: Sampling { temperature: 0.0, top_p: 1.0 },
+        cache: Cache::Cold,
+        seed: 0,
+        goodput: None,
+        timeouts: Timeouts::default(),
+    }
+}
+
+pub fn spec() -> RunSpec {
+    let file = ModelFile {
+        name: "m.gguf".into(),
+        size_bytes: Some(5),
+        digest: Some(Digest::of("model")),
+        url: Some("http://127.0.0.1/m.gguf".into()),
+    };
+    let source = ModelSource { format: Format::Gguf, origin: "m.gguf".into(), files: vec![file] };
+    RunSpec {
+        name: "test".into(),
+        rounds: 2,
+        agents: Vec::new(),
+        models: vec![Model { name: "m".into(), sources: vec![source], quantize: None }],
+        engines: vec![engine("llama-cpp")],
+        workloads: vec![workload()],
+        plan: String::new(),
+    }
+}
+
+/// A completed request with a prompt of 100 tokens. Times are seconds.
+pub fn sample(sent: f64, first_token: f64, last_token: f64, output_tokens: u32) -> Sample {
+    let ns = |seconds: f64| (seconds * 1e9).round() as u64;
+    Sample {
+        planned_ns: ns(sent),
+        sent_ns: Some(ns(sent)),
+        first_token_ns: Some(ns(first_token)),
+        last_token_ns: Some(ns(last_token)),
+        ended_ns: ns(last_token),
+        input_tokens: Some(100),
+        cached_tokens: Some(0),
+        output_tokens,
+        token_source: TokenSource::Server,
+        ..Sample::default()
+    }
+}
+
+pub fn report(samples: u32) -> RoundReport {
+    RoundReport {
+        facts: Default::default(),
+        input_digest: Digest::of("input"),
+        samples,
+        load_ms: None,
+        peak_memory_bytes: None,
+        client_busy: 0.0,
+        replies: Vec::new(),
+        warnings: Vec::new(),
+    }
+}
+
+/// The result of a job that succeeded with these rounds.
+pub fn result(workload: Workload, rounds: &[Vec<Sample>]) -> JobResult {
+    let (spec, agent) = (RunSpec { workloads: vec![workload.clone()], ..spec() }, agent("a"));
+    let job = jobs::expand(&spec, &[&agent]).expect("one job is within the limit").remove(0);
+    let mut result = JobResult::new("job".into(), &spec, &job, agent.hardware);
+    let mut tally = Tally::new(workload);
+    for (round, samples) in (1..).zip(rounds) {
+        samples.iter().for_each(|sample| tally.add(sample));
+        tally.end_round(round, report(samples.len() as u32));
+    }
+    tally.finish(&mut result);
+    JobResult { status: Status::Succeeded, ..result }
+}

@@ -1,0 +1,32 @@
+//! Regatta's domain: plans, workloads, metrics, statistics and comparisons.
+//!
+//! Nothing here opens a socket, a database or a process. Only [`wire`] knows the protocol.
+
+#[macro_use]
+mod keyword;
+
+pub mod compare;
+pub mod digest;
+pub mod engine;
+pub mod jobs;
+pub mod limits;
+pub mod machine;
+pub mod metrics;
+pub mod model;
+pub mod plan;
+pub mod preview;
+pub mod result;
+pub mod run;
+pub mod sample;
+pub mod selector;
+pub mod settings;
+pub mod stats;
+pub mod task;
+pub mod text;
+pub mod token;
+pub mod warning;
+pub mod wire;
+pub mod workload;
+
+#[cfg(any(test, feature = "fixtures"))]
+pub mod fixtures;

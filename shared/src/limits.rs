@@ -1,0 +1,28 @@
+//! The bounds on what a run may ask for. `docs/plans.md` lists them for users.
+
+use std::ops::RangeInclusive;
+
+pub const PLAN_BYTES: usize = 1 << 20;
+pub const NAME_CHARS: usize = 200;
+/// Also bounds each sweep, and the models, engines and workloads of a run.
+pub const JOBS: usize = 2_000;
+pub const MODEL_FILES: usize = 500;
+pub const PROMPT_BYTES: usize = 8 << 20;
+/// All the prompts of one workload.
+pub const PROMPTS_BYTES: usize = 256 << 20;
+
+pub const ROUNDS: RangeInclusive<u32> = 1..=100;
+pub const REQUESTS: RangeInclusive<u32> = 1..=1_000_000;
+pub const WARMUP: RangeInclusive<u32> = 0..=10_000;
+pub const CONCURRENCY: RangeInclusive<u32> = 1..=10_000;
+pub const PROMPT_TOKENS: RangeInclusive<u32> = 8..=1_048_576;
+/// All the prompts of a `fixed` round, which wait on the agent's disk.
+pub const GENERATED_TOKENS: RangeInclusive<u64> = 1..=500_000_000;
+pub const OUTPUT_TOKENS: RangeInclusive<u32> = 1..=131_072;
+/// Engines take the seed as a signed 32-bit number, and some read -1 as "random".
+pub const SEED: RangeInclusive<u32> = 0..=i32::MAX as u32;
+pub const RATE: RangeInclusive<f64> = 0.001..=100_000.0;
+pub const SECONDS: RangeInclusive<f64> = 0.01..=604_800.0;
+pub const MILLISECONDS: RangeInclusive<f64> = 0.001..=604_800_000.0;
+pub const TEMPERATURE: RangeInclusive<f64> = 0.0..=2.0;
+pub const TOP_P: RangeInclusive<f64> = 0.01..=1.0;

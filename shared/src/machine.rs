@@ -1,0 +1,115 @@
+//! What an agent says about itself and its machine.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{digest::Digest, text::Invalid};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub version: String,
+    pub hardware: Hardware,
+    pub inventory: Inventory,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentStatus {
+    pub agent: Agent,
+    pub online: bool,
+    pub last_seen_ms: i64,
+    pub run: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub hostname: String,
+    pub os: String,
+    pub os_version: Option<String>,
+    pub arch: String,
+    pub cpu: Cpu,
+    pub memory: Memory,
+    pub accelerators: Vec<Accelerator>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cpu {
+    pub model: Option<String>,
+    pub logical_cores: u32,
+    pub physical_cores: Option<u32>,
+    pub features: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub total_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Accelerator {
+    pub vendor: String,
+    pub name: String,
+    pub memory_bytes: Option<u64>,
+    pub driver: Option<String>,
+}
+
+/// What an agent already has, so that a run can be previewed without asking it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub platform: String,
+    pub packages: Vec<Build>,
+    pub installed: Vec<Build>,
+    pub cached: Vec<Digest>,
+    pub renderer: Build,
+    pub converters: Vec<Build>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub engine: String,
+    pub version: String,
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.engine, self.version)
+    }
+}
+
+/// What an agent is doing just now.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub phase: String,
+    pub done: u64,
+    pub total: Option<u64>,
+    pub bytes: bool,
+}
+
+impl Agent {
+    pub fn check(&self) -> Result<(), Invalid> {
+        check_word(&self.name)?;
+        self.labels.iter().try_for_each(|(key, value)| check_label(key, value))
+    }
+}
+
+/// Names and label keys appear in selectors, so they hold none of a selector's punctuation.
+pub fn check_word(word: &str) -> Result<(), Invalid> {
+    let plain = word.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+    if plain && (1..=64).contains(&word.chars().count()) {
+        return Ok(());
+    }
+    Err(Invalid(format!("`{word}` must be 1 to 64 letters, digits, dots, dashes or underscores")))
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), Invalid> {
+    check_word(key)?;
+    if value.is_empty() || value.len() > 200 || value.contains(|c: char| c == ',' || c.is_control())
+    {
+        return Err(Invalid(format!(
+            "label `{key}` needs a short value on one line, with no comma"
+        )));
+    }
+    Ok(())
+}

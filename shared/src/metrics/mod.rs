@@ -1,0 +1,106 @@
+//! Every metric, defined once. `docs/metrics.md` gives the formulas to users.
+
+mod checks;
+mod request;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+pub use tally::Tally;
+
+use crate::stats::Distribution;
+
+/// Raised whenever a formula changes, so that a stored figure says which one it follows.
+pub const VERSION: u32 = 1;
+
+keyword! {
+    pub enum Metric {
+        Ttft = "ttft_ms",
+        FirstAnswer = "first_answer_ms",
+        Tpot = "tpot_ms",
+        ChunkGap = "chunk_gap_ms",
+        Latency = "latency_ms",
+        Prefill = "prefill_tok_s",
+        Decode = "decode_tok_s",
+        Wall = "wall_tok_s",
+        InputThroughput = "input_throughput_tok_s",
+        OutputThroughput = "output_throughput_tok_s",
+        RequestThroughput = "request_throughput_req_s",
+        Goodput = "goodput_req_s",
+        Load = "load_ms",
+        PeakMemory = "peak_memory_bytes",
+        EnginePrefill = "engine_prefill_tok_s",
+        EngineDecode = "engine_decode_tok_s",
+        Duration = "duration_s",
+        MeanConcurrency = "mean_concurrency",
+        PeakConcurrency = "peak_concurrency",
+        SendRate = "send_rate_req_s",
+        SendDelay = "send_delay_ms",
+        Connect = "connect_ms",
+        ReadLag = "read_lag_ms",
+    }
+}
+
+keyword! {
+    /// Who measured a figure.
+    pub enum Source {
+        Client = "client",
+        /// The client's clock, with chunks counted for tokens because the server gave no count.
+        Estimate = "client_estimate",
+        Engine = "engine",
+        /// The resident memory of the engine's processes, summed.
+        ProcessRss = "process_rss",
+    }
+}
+
+impl Metric {
+    /// Whether a larger value is a faster one. Unknown for what is not a speed or a wait.
+    pub fn rises_with_speed(self) -> Option<bool> {
+        use Metric::*;
+        match self {
+            Ttft | FirstAnswer | Tpot | ChunkGap | Latency | Load => Some(false),
+            Prefill | Decode | Wall | EnginePrefill | EngineDecode => Some(true),
+            InputThroughput | OutputThroughput | RequestThroughput | Goodput => Some(true),
+            PeakMemory | Duration | MeanConcurrency | PeakConcurrency => None,
+            SendRate | SendDelay | Connect | ReadLag => None,
+        }
+    }
+
+    fn source(self, tokens_are_estimated: bool) -> Source {
+        use Metric::*;
+        match self {
+            EnginePrefill | EngineDecode => Source::Engine,
+            PeakMemory => Source::ProcessRss,
+            Tpot | Decode | Wall | OutputThroughput if tokens_are_estimated => Source::Estimate,
+            _ => Source::Client,
+        }
+    }
+}
+
+/// A metric's value for a job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Figure {
+    Value(#[serde(serialize_with = "whole_if_it_is")] Option<f64>),
+    Distribution(Distribution),
+}
+
+impl Figure {
+    /// The value, or the median.
+    pub fn headline(self) -> Option<f64> {
+        match self {
+            Self::Value(value) => value,
+            Self::Distribution(distribution) => distribution.p50,
+        }
+    }
+}
+
+/// So that a count of bytes is an integer in JSON.
+fn whole_if_it_is<S: serde::Serializer>(value: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(value) if (*value as u64) as f64 == *value => out.serialize_u64(*value as u64),
+        other => other.serialize(out),
+    }
+}

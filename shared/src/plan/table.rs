@@ -1,0 +1,200 @@
+//! Typed access to a TOML table, where every mistake knows its place in the file.
+
+use std::{ops::Range, ops::RangeInclusive, str::FromStr};
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::{Located, PlanError};
+use crate::{
+    limits,
+    run::{check_name, within},
+    settings,
+    text::{self, Invalid},
+};
+
+type Result<T, E = PlanError> = std::result::Result<T, E>;
+type Value<'a> = &'a Spanned<DeValue<'a>>;
+
+#[derive(Clone)]
+pub(super) struct Table<'a> {
+    entries: Vec<(Located<&'a str>, Value<'a>)>,
+    span: Range<usize>,
+    /// What a sweep chose to make this table, such as `threads=8`.
+    pub(super) swept: Vec<String>,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn root(table: &'a DeTable<'a>) -> Self {
+        Self::new(table, 0..0)
+    }
+
+    fn new(table: &'a DeTable<'a>, span: Range<usize>) -> Self {
+        let key = |key: &'a Spanned<toml::de::DeString<'a>>| at(key, &**key.get_ref());
+        Self { entries: table.iter().map(|(k, v)| (key(k), v)).collect(), span, swept: Vec::new() }
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Located<&'a str>> {
+        self.entries.iter().map(|(key, _)| key)
+    }
+
+    /// Refuses every other key.
+    pub(super) fn allow(&self, known: &[&str]) -> Result<()> {
+        match self.keys().find(|key| !known.contains(&key.value)) {
+            Some(key) => {
+                let fix = text::suggest(key.value, known);
+                Err(key.error(format!("unknown key `{}`; {fix}", key.value)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The place of a key's value, or of the table if it has no such key.
+    pub(super) fn place(&self, key: &str) -> Located<()> {
+        Located { value: (), span: self.get(key).map_or(self.span.clone(), Spanned::span) }
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub(super) fn text(&self, key: &str) -> Result<Option<Located<&'a str>>> {
+        self.get(key).map(|value| as_text(key, value)).transpose()
+    }
+
+    /// A list of strings, or one by itself.
+    pub(super) fn texts(&self, key: &str) -> Result<Vec<Located<&'a str>>> {
+        self.items(key).into_iter().map(|value| as_text(key, value)).collect()
+    }
+
+    pub(super) fn parsed<T: FromStr<Err = Invalid>>(&self, key: &str) -> Result<Option<T>> {
+        self.text(key)?.map(|text| Ok(text.try_map(|text| text.parse())?.value)).transpose()
+    }
+
+    pub(super) fn name(&self) -> Result<Option<String>> {
+        let checked = |name: &&str| check_name(name).map(|()| name.trim().to_owned());
+        self.text("name")?.map(|name| Ok(name.try_map(checked)?.value)).transpose()
+    }
+
+    pub(super) fn count(&self, key: &str, range: &RangeInclusive<u32>) -> Result<Option<u32>> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        let number = integer(value).ok_or_else(|| mistyped(key, value, "a whole number"))?;
+        let wide = i64::from(*range.start())..=i64::from(*range.end());
+        let number = at(value, number).try_map(|n| within(&format!("`{key}`"), *n, &wide))?;
+        Ok(Some(number.value as u32))
+    }
+
+    pub(super) fn number(&self, key: &str, range: &RangeInclusive<f64>) -> Result<Option<f64>> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        let float = value.get_ref().as_float().and_then(|float| float.as_str().parse().ok());
+        let number = float.or(integer(value).map(|n| n as f64));
+        let number = at(value, number.ok_or_else(|| mistyped(key, value, "a number"))?);
+        Ok(Some(number.try_map(|n| within(&format!("`{key}`"), *n, range))?.value))
+    }
+
+    pub(super) fn setting(&self, setting: settings::Setting) -> Result<Option<settings::Value>> {
+        let Some(value) = self.get(setting.as_str()) else { return Ok(None) };
+        let given = match value.get_ref() {
+            DeValue::Boolean(flag) => settings::Value::Flag(*flag),
+            _ => match integer(value).and_then(|n| n.try_into().ok()) {
+                Some(number) => settings::Value::Number(number),
+                None => settings::Value::Word(shown(value)),
+            },
+        };
+        Ok(Some(at(value, given).try_map(|given| setting.check(given.clone()))?.value))
+    }
+
+    /// An inner table, empty if it is not there.
+    pub(super) fn table(&self, key: &str) -> Result<Self> {
+        match self.get(key) {
+            Some(value) => as_table(key, value),
+            None => Ok(Self { entries: Vec::new(), span: self.span.clone(), swept: Vec::new() }),
+        }
+    }
+
+    /// The `[[key]]` sections, of which there must be one. `[key]` does as well.
+    pub(super) fn sections(&self, key: &str) -> Result<Vec<Self>> {
+        let items = self.items(key);
+        if items.is_empty() || items.len() > limits::JOBS {
+            let message = format!("a plan needs a [[{key}]] section, and at most {}", limits::JOBS);
+            return Err(PlanError::of_file(message));
+        }
+        items.into_iter().map(|value| as_table(key, value)).collect()
+    }
+
+    /// One table for each combination of the lists given for `keys`, the last varying fastest.
+    pub(super) fn sweep(&self, keys: &[&str]) -> Result<Vec<Self>> {
+        let mut tables = vec![self.clone()];
+        for (position, (key, value)) in self.entries.iter().enumerate() {
+            let Some(list) = value.get_ref().as_array().filter(|_| keys.contains(&key.value))
+            else {
+                continue;
+            };
+            if !(1..=limits::JOBS).contains(&(list.len() * tables.len())) {
+                let message = format!("a sweep needs 1 to {} combinations", limits::JOBS);
+                return Err(at(value, ()).error(message));
+            }
+            let mut longer = Vec::new();
+            for table in &tables {
+                for choice in list.iter() {
+                    let mut table = table.clone();
+                    table.entries[position].1 = choice;
+                    if list.len() > 1 {
+                        table.swept.push(format!("{}={}", key.value, shown(choice)));
+                    }
+                    longer.push(table);
+                }
+            }
+            tables = longer;
+        }
+        Ok(tables)
+    }
+
+    fn get(&self, key: &str) -> Option<Value<'a>> {
+        self.entries.iter().find(|(name, _)| name.value == key).map(|(_, value)| *value)
+    }
+
+    fn items(&self, key: &str) -> Vec<Value<'a>> {
+        match self.get(key).map(|value| (value, value.get_ref().as_array())) {
+            Some((_, Some(list))) => list.iter().collect(),
+            Some((single, None)) => vec![single],
+            None => Vec::new(),
+        }
+    }
+}
+
+fn at<S, T>(place: &Spanned<S>, value: T) -> Located<T> {
+    Located { value, span: place.span() }
+}
+
+fn as_text<'a>(key: &str, value: Value<'a>) -> Result<Located<&'a str>> {
+    let text = value.get_ref().as_str().ok_or_else(|| mistyped(key, value, "text in quotes"))?;
+    Ok(at(value, text))
+}
+
+fn as_table<'a>(key: &str, value: Value<'a>) -> Result<Table<'a>> {
+    let table = value.get_ref().as_table().ok_or_else(|| mistyped(key, value, "a table"))?;
+    Ok(Table::new(table, value.span()))
+}
+
+fn integer(value: Value<'_>) -> Option<i64> {
+    let integer = value.get_ref().as_integer()?;
+    i64::from_str_radix(integer.as_str(), integer.radix()).ok()
+}
+
+fn shown(value: Value<'_>) -> String {
+    match value.get_ref() {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(integer) => integer.to_string(),
+        DeValue::Float(float) => float.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        other => other.type_str().to_owned(),
+    }
+}
+
+fn mistyped(key: &str, value: Value<'_>, wanted: &str) -> PlanError {
+    let found = value.get_ref().type_str();
+    at(value, ()).error(format!("`{key}` must be {wanted}, not this {found}"))
+}

@@ -1,0 +1,134 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    engine::Launch,
+    fixtures::{CATALOG, seeded},
+    settings,
+    workload::{ArrivalKind, Workload},
+};
+
+const PLAN: &str = r#"rounds = 2
+agents = ["spark", "site=lab"]
+
+[[model]]
+source = "hf://ggml-org/SmolLM3-3B-GGUF/SmolLM3-Q4_K_M.gguf"
+
+[[engine]]
+kind = "llama-cpp"
+settings = { parallel = [1, 32], context = 65_536, threads = [8, 16] }
+
+[[engine]]
+kind = "openai"
+url = "http://127.0.0.1:8000/v1/"
+
+[[workload]]
+kind = "fixed"
+concurrency = [1, 8]
+"#;
+
+fn parse(text: &str) -> Result<Plan, PlanError> {
+    Plan::parse(decode(text.as_bytes())?, CATALOG)
+}
+
+fn workloads(text: &str) -> Vec<Workload> {
+    parse(text).unwrap().workloads.into_iter().map(|planned| planned.freeze(None)).collect()
+}
+
+#[test]
+fn lists_are_swept_and_labelled() {
+    let plan = parse(PLAN).unwrap();
+    let engines: Vec<_> = plan.engines.iter().map(|engine| &engine.value).collect();
+    assert_eq!(plan.models[0].name, "SmolLM3-Q4_K_M");
+    assert_eq!(engines.len(), 5);
+    assert_eq!(engines[1].label, "llama-cpp parallel=1 threads=16");
+    assert_eq!(settings::describe(&engines[1].settings), "parallel=1 context=65536 threads=16");
+    assert_eq!(engines[4].launch.url(), Some("http://127.0.0.1:8000/v1"));
+    let shapes: Vec<_> = workloads(PLAN).into_iter().map(|w| (w.name, w.requests)).collect();
+    assert_eq!(shapes, [("fixed concurrency=1".into(), 4), ("fixed concurrency=8".into(), 32)]);
+}
+
+#[test]
+fn a_plan_saved_on_windows_is_the_same_plan() {
+    let windows = format!("\u{feff}\r\n{}", PLAN.replace('\n', "\r\n").replace("fixed", "Fixed"));
+    assert_eq!(workloads(&windows), workloads(PLAN));
+    assert!(decode(b"\xff\xfen\0").unwrap_err().message.contains("not UTF-8"));
+}
+
+#[test]
+fn a_mistake_shows_its_place_and_its_fix() {
+    for (from, to, place, message) in [
+        ("concurrency", "concurency", "concurency", "did you mean `concurrency`?"),
+        ("threads", "thread", "thread", "did you mean `threads`?"),
+        ("[[workload]]", "[[workloads]]", "workloads", "did you mean `workload`?"),
+        ("\"llama-cpp\"", "\"llama.cpp\"", "\"llama.cpp\"", "did you mean `llama-cpp`?"),
+        ("rounds = 2", "rounds = 0", "0", "must be from 1 to 100, not 0"),
+        ("rounds = 2", "rounds = \"2\"", "\"2\"", "must be a whole number, not this string"),
+        ("[8, 16]", "[8, -1]", "-1", "`threads` is a whole number from 1"),
+        ("[8, 16]", "[]", "[]", "a sweep needs 1 to"),
+        ("concurrency = [1, 8]", "max_tokens = 9", "max_tokens", "but `prompt_tokens`,"),
+        ("concurrency = [1, 8]", "rate = nan", "nan", "`rate` must be from"),
+        ("concurrency = [1, 8]", "arrival = \"fixed\"", "\"fixed\"", "needs a `rate`"),
+        ("/v1/\"", "\"\nsettings = { threads = 1 }", "threads", "cannot be given `threads`"),
+        ("/v1/\"", "\"\napi_key_env = \"sk-1\"", "\"sk-1\"", "not the key itself"),
+        ("//127", "//a:b@127", "\"http://a:b@127.0.0.1:8000/v1/\"", "cannot hold a user"),
+        ("\"llama-cpp\"", "\"llama-cpp\"\nversion = \"../x\"", "\"../x\"", "a version looks like"),
+    ] {
+        let text = PLAN.replace(from, to);
+        let error = parse(&text).unwrap_err();
+        assert!(error.message.contains(message), "{to}: {error}");
+        assert_eq!(&text[error.span.unwrap()], place);
+    }
+}
+
+#[test]
+fn a_rate_opens_the_loop() {
+    for (keys, kind, rate) in [
+        ("rate = 2.5", ArrivalKind::Poisson, Some(2.5)),
+        ("rate = 4\narrival = \"fixed\"", ArrivalKind::Fixed, Some(4.0)),
+        ("rate = inf", ArrivalKind::AllAtOnce, None),
+        ("arrival = \"all-at-once\"", ArrivalKind::AllAtOnce, None),
+    ] {
+        let workload = workloads(&PLAN.replace("concurrency = [1, 8]", keys)).remove(0);
+        assert_eq!((workload.arrival.kind(), workload.arrival.rate()), (kind, rate));
+        assert_eq!(workload.streams(), workload.requests);
+    }
+}
+
+#[test]
+fn versions_are_swept_in_any_usual_spelling() {
+    let versions = "\"llama-cpp\"\nversion = [\"b9222\", \"installed\"]";
+    let plan = parse(&PLAN.replace("\"llama-cpp\"", versions)).unwrap();
+    assert_eq!(plan.engines[0].value.launch, parse(PLAN).unwrap().engines[0].value.launch);
+    assert_eq!(plan.engines[4].value.launch, Launch::Installed);
+}
+
+#[test]
+fn a_hub_page_is_a_hub_reference() {
+    let parse = |text: &str| text.parse::<Reference>();
+    let page = parse("https://huggingface.co/a/b/blob/v1/q4/c.gguf?download=true");
+    assert_eq!(page, parse("hf://a/b@v1/q4/c.gguf"));
+    assert!(parse("hf://a").is_err() && parse("hf://a/../c.gguf").is_err());
+}
+
+#[test]
+fn a_huge_sweep_is_refused_before_it_is_built() {
+    let list = format!("{:?}", (1..=1000).collect::<Vec<_>>());
+    let text = PLAN.replace("[1, 32]", &list).replace("[8, 16]", &list);
+    assert!(parse(&text).unwrap_err().message.contains("2000 combinations"));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_damaged_plan_is_valid_or_has_a_place_in_the_file(
+        at in 0..PLAN.len(), cut in 0..12usize, junk in "[\\[\\]{}=\",.é0-9a-z\n-]{0,4}",
+    ) {
+        let text = format!("{}{junk}{}", &PLAN[..at], &PLAN[(at + cut).min(PLAN.len())..]);
+        match parse(&text) {
+            Ok(_) => prop_assert!(workloads(&text).iter().all(|workload| workload.check().is_ok())),
+            Err(error) => prop_assert!(error.span.is_none_or(|span| span.end <= text.len())),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A run: one submission of a plan, frozen so that nothing can change under it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    digest::Digest,
+    engine::{Engine, Launch, check_version, parse_url},
+    limits,
+    machine::Progress,
+    model::{Model, ModelFile, quantization},
+    selector::Selector,
+    text::Invalid,
+    workload::Workload,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub name: String,
+    pub rounds: u32,
+    pub agents: Vec<Selector>,
+    pub models: Vec<Model>,
+    pub engines: Vec<Engine>,
+    pub workloads: Vec<Workload>,
+    pub plan: String,
+}
+
+keyword! {
+    /// Of a job, and of a run.
+    pub enum Status {
+        Queued = "queued",
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Skipped = "skipped",
+        Cancelled = "cancelled",
+    }
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// A run's status, from how many of its jobs have each. One that measured nothing has failed.
+    pub fn of_run(jobs: &BTreeMap<Self, u32>) -> Self {
+        if jobs.keys().any(|status| !status.has_ended()) {
+            return Self::Running;
+        }
+        [Self::Cancelled, Self::Failed, Self::Succeeded]
+            .into_iter()
+            .find(|status| jobs.contains_key(status))
+            .unwrap_or(Self::Failed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunSummary {
+    pub run: String,
+    pub name: String,
+    pub status: Status,
+    pub created_ms: i64,
+    pub jobs: BTreeMap<Status, u32>,
+}
+
+/// A run as someone watching it sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunState {
+    pub summary: RunSummary,
+    pub tasks_done: u32,
+    pub tasks_total: u32,
+    pub activities: Vec<Activity>,
+    pub waiting_for: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Activity {
+    pub agent: String,
+    pub title: String,
+    pub progress: Option<Progress>,
+}
+
+/// The engine's log of one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Log {
+    pub job: Option<String>,
+    pub agent: String,
+    pub title: String,
+    pub attempt: u32,
+    pub text: String,
+}
+
+impl RunSpec {
+    /// Checks a spec that may not have come from a plan: the API takes one from any program.
+    pub fn check(&self) -> Result<(), Invalid> {
+        check_name(&self.name)?;
+        within("rounds", self.rounds, &limits::ROUNDS)?;
+        within("the plan's size", self.plan.len(), &(0..=limits::PLAN_BYTES))?;
+        let cases = self.models.len().saturating_mul(self.engines.len() * self.workloads.len());
+        within("models x engines x workloads", cases, &(1..=limits::JOBS))?;
+        for model in &self.models {
+            check_name(&model.name)?;
+            model.quantize.as_deref().map(quantization).transpose()?;
+            for source in &model.sources {
+                within("a model's files", source.files.len(), &(1..=limits::MODEL_FILES))?;
+                source.files.iter().try_for_each(ModelFile::check)?;
+            }
+        }
+        for engine in &self.engines {
+            check_name(&engine.kind)?;
+            check_name(&engine.label)?;
+            match &engine.launch {
+                Launch::Package { version, .. } => check_version(version)?,
+                Launch::Existing { url, .. } => drop(parse_url(url)?),
+                Launch::Installed => {}
+            }
+            for (setting, value) in &engine.settings {
+                setting.check(value.clone())?;
+            }
+        }
+        self.workloads.iter().try_for_each(Workload::check)
+    }
+
+    /// The artifacts that hold its prompts.
+    pub fn prompt_artifacts(&self) -> impl Iterator<Item = Digest> {
+        self.workloads.iter().filter_map(|workload| workload.prompts.artifact())
+    }
+
+    /// The artifacts that hold its local model files.
+    pub fn model_artifacts(&self) -> impl Iterator<Item = Digest> {
+        let sources = self.models.iter().flat_map(|model| &model.sources);
+        sources.flat_map(|source| &source.files).filter_map(ModelFile::artifact)
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Invalid> {
+    let length = name.trim().chars().count();
+    if (1..=limits::NAME_CHARS).contains(&length) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Invalid(format!("a name is 1 to {} characters on one line", limits::NAME_CHARS)))
+}
+
+pub(crate) fn within<T: PartialOrd + std::fmt::Display>(
+    what: &str,
+    value: T,
+    range: &std::ops::RangeInclusive<T>,
+) -> Result<T, Invalid> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    Err(Invalid(format!("{what} must be from {} to {}, not {value}", range.start(), range.end())))
+}

@@ -1,0 +1,96 @@
+//! What a coordinator gives an agent to do, and what comes back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    digest::Digest,
+    engine::{Engine, EngineFacts},
+    model::{ModelFile, ModelSource, Weights},
+    warning::Warning,
+    workload::Workload,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub attempt: String,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Task {
+    Preparation(Box<Preparation>),
+    Round(Box<Round>),
+}
+
+/// Fetch or convert a model and render its inputs, once for every agent in the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preparation {
+    pub source: ModelSource,
+    pub quantize: Option<String>,
+    pub converted: Option<Weights>,
+    pub workloads: Vec<Workload>,
+    pub engines: Vec<Engine>,
+}
+
+/// One measurement on a freshly started engine.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Round {
+    pub model: String,
+    pub engine: Engine,
+    pub workload: Workload,
+    pub weights: Option<Weights>,
+    pub input: Option<Input>,
+    pub marker_seed: u64,
+}
+
+/// A workload rendered with one model's template and tokenizer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub digest: Digest,
+    /// The context that one slot needs for it, within the model's limit.
+    pub slot_tokens: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Prepared(Prepared),
+    Measured(Box<RoundReport>),
+    Failed(String),
+    Skipped(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prepared {
+    pub weights: Weights,
+    /// One for each workload, in order.
+    pub inputs: Vec<Input>,
+}
+
+impl Prepared {
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
+        let files = self.weights.files.iter().filter_map(ModelFile::artifact);
+        files.chain(self.inputs.iter().map(|input| input.digest))
+    }
+}
+
+/// All that a round yields beside its samples.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RoundReport {
+    pub facts: EngineFacts,
+    pub input_digest: Digest,
+    pub samples: u32,
+    pub load_ms: Option<f64>,
+    pub peak_memory_bytes: Option<u64>,
+    /// The share of the round that the measuring thread spent working, not waiting.
+    pub client_busy: f64,
+    pub replies: Vec<Reply>,
+    pub warnings: Vec<Warning>,
+}
+
+/// The start of a prompt and of what was generated for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub request: u32,
+    pub prompt: String,
+    pub text: String,
+}

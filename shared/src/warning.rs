@@ -1,0 +1,48 @@
+//! Reasons to doubt a result. They are data: the terminal, JSON and gRPC show the same value.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub code: Code,
+    pub message: String,
+    pub advice: String,
+}
+
+keyword! {
+    pub enum Code {
+        FailedRequests = "failed_requests",
+        CachedTokens = "cached_tokens",
+        CacheUnverified = "cache_unverified",
+        TruncatedPrompts = "truncated_prompts",
+        PromptLength = "prompt_length",
+        ShortOutputs = "short_outputs",
+        LongOutputs = "long_outputs",
+        EmptyOutputs = "empty_outputs",
+        EstimatedTokens = "estimated_tokens",
+        TimeCap = "time_cap",
+        BufferedStream = "buffered_stream",
+        ClientBehind = "client_behind",
+        ClientLimited = "client_limited",
+        LowConcurrency = "low_concurrency",
+        WarmupFailed = "warmup_failed",
+        UnusedCpuFeatures = "unused_cpu_features",
+        UnusedGpu = "unused_gpu",
+        SettingChanged = "setting_changed",
+        ModelName = "model_name",
+        EngineChanged = "engine_changed",
+    }
+}
+
+impl Warning {
+    pub fn new(code: Code, message: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self { code, message: message.into(), advice: advice.into() }
+    }
+}
+
+impl Code {
+    /// Whether the figures may be the instrument's and not the engine's, so no verdict can rest on them.
+    pub fn disturbs(self) -> bool {
+        matches!(self, Self::ClientLimited | Self::BufferedStream | Self::EngineChanged)
+    }
+}

@@ -1,0 +1,105 @@
+//! Structs that have the same fields as their messages.
+
+use regatta_proto::v1;
+
+use super::{Wire, required};
+use crate::{
+    compare, engine, machine, model, preview, result, run, sample, stats, task, text::Invalid,
+    warning, workload,
+};
+
+/// Both structs are built in full, so a field that only one side has does not compile.
+macro_rules! records {
+    ($($name:ty => $message:ident { $($field:ident),+ })+) => {$(
+        impl Wire<v1::$message> for $name {
+            fn into_wire(self) -> v1::$message {
+                v1::$message { $($field: self.$field.into_wire()),+ }
+            }
+
+            fn from_wire(wire: v1::$message) -> Result<Self, Invalid> {
+                Ok(Self { $($field: in_field(stringify!($field), Wire::from_wire(wire.$field))?),+ })
+            }
+        }
+
+        required!($name => $message);
+    )+};
+}
+
+fn in_field<T>(field: &str, value: Result<T, Invalid>) -> Result<T, Invalid> {
+    value.map_err(|invalid| Invalid(format!("{field}: {invalid}")))
+}
+
+records! {
+    run::RunSpec => RunSpec { name, rounds, agents, models, engines, workloads, plan }
+    model::Model => Model { name, sources, quantize }
+    model::ModelSource => ModelSource { format, origin, files }
+    model::ModelFile => ModelFile { name, size_bytes, digest, url }
+    model::Weights => Weights { files, recipe }
+    model::Recipe => Recipe { quantize, pre_tokenizer, tools }
+    engine::Engine => Engine { kind, label, launch, settings, abilities }
+    engine::Abilities => Abilities { format, split_files, cache_off }
+    engine::EngineFacts => EngineFacts {
+        build, version, commit, cpu_features, device, settings, served_model, command
+    }
+    workload::Workload => Workload {
+        name, prompts, requests, warmup, output_tokens, arrival, concurrency, max_seconds,
+        sampling, cache, seed, goodput, timeouts
+    }
+    workload::Sampling => Sampling { temperature, top_p }
+    workload::GoodputLimits => GoodputLimits { ttft_ms, tpot_ms, latency_ms }
+    workload::Timeouts => Timeouts { first_token_seconds, idle_seconds, request_seconds, grace_seconds }
+
+    machine::Agent => Agent { name, labels, version, hardware, inventory }
+    machine::AgentStatus => AgentStatus { agent, online, last_seen_ms, run }
+    machine::Hardware => Hardware { hostname, os, os_version, arch, cpu, memory, accelerators }
+    machine::Cpu => Cpu { model, logical_cores, physical_cores, features }
+    machine::Memory => Memory { total_bytes }
+    machine::Accelerator => Accelerator { vendor, name, memory_bytes, driver }
+    machine::Inventory => Inventory { platform, packages, installed, cached, renderer, converters }
+    machine::Build => Build { engine, version }
+    machine::Progress => Progress { phase, done, total, bytes }
+
+    task::Assignment => Assignment { attempt, task }
+    task::Preparation => Preparation { source, quantize, converted, workloads, engines }
+    task::Round => Round { model, engine, workload, weights, input, marker_seed }
+    task::Input => Input { digest, slot_tokens }
+    task::Prepared => Prepared { weights, inputs }
+    task::RoundReport => RoundReport {
+        facts, input_digest, samples, load_ms, peak_memory_bytes, client_busy, replies, warnings
+    }
+    task::Reply => Reply { request, prompt, text }
+    sample::Sample => Sample {
+        request, planned_ns, sent_ns, first_token_ns, first_answer_ns, last_token_ns, ended_ns,
+        connect_ns, read_lag_ns, chunk_gaps_us, prompt_bytes, prompt_tokens, input_tokens,
+        cached_tokens, output_tokens, token_source, engine_prefill_ns, engine_decode_ns,
+        finish_reason, error_kind, error_message
+    }
+
+    result::JobResult => JobResult {
+        job, agent, model, engine, engine_label, workload, workload_digest, input_digest,
+        model_sha256, settings, rounds, status, reason, requests, tokens, metrics, intervals,
+        sources, warnings, metrics_version, by_round, engine_facts, model_origin, model_recipe,
+        workload_spec, hardware, replies
+    }
+    result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }
+    result::TokenCounts => TokenCounts { input, output, cached }
+    result::RoundFigures => RoundFigures { round, values }
+    stats::Distribution => Distribution { mean, p50, p90, p95, p99, min, max, count }
+    stats::Interval => Interval { estimate, low, high }
+    warning::Warning => Warning { code, message, advice }
+    compare::Comparison => Comparison {
+        baseline, candidate, metric, verdict, ratio, interval, paired, reason, rounds_needed,
+        differences, notes
+    }
+    compare::Side => Side { run, job, agent, model, engine, engine_label, workload }
+
+    run::RunSummary => RunSummary { run, name, status, created_ms, jobs }
+    run::RunState => WatchRunResponse { summary, tasks_done, tasks_total, activities, waiting_for }
+    run::Activity => Activity { agent, title, progress }
+    run::Log => ReadLogsResponse { job, agent, title, attempt, text }
+    preview::Preview => PreviewRunResponse { jobs, downloads }
+    preview::JobPreview => JobPreview {
+        agent, model, engine, engine_label, workload, workload_digest, settings, build, skipped
+    }
+    preview::Download => Download { agent, what, size_bytes }
+}
