@@ -107,14 +107,15 @@ pub async fn upload_artifact(
 
 /// Whether the fault lies on the way to the coordinator, or in it, and not in what was asked.
 pub fn is_passing(status: &Status) -> bool {
-    matches!(
-        status.code(),
-        Code::Unavailable
-            | Code::Unknown
-            | Code::Cancelled
-            | Code::DeadlineExceeded
-            | Code::Internal
-    )
+    !describe(status).contains(regatta_shared::token::FOREIGN)
+        && matches!(
+            status.code(),
+            Code::Unavailable
+                | Code::Unknown
+                | Code::Cancelled
+                | Code::DeadlineExceeded
+                | Code::Internal
+        )
 }
 
 /// Waits that double up to a cap, with jitter so that a fleet does not return all at once.

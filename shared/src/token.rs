@@ -9,6 +9,9 @@ use crate::{digest::Digest, text::Invalid};
 /// The name in every coordinator's certificate. The CA identifies it, whatever its address.
 pub const SERVER_NAME: &str = "coordinator.regatta";
 
+/// What a client says when a server's CA is not the one in its token. Trying again cannot help.
+pub const FOREIGN: &str = "the token is for another coordinator";
+
 /// Lets people and secret scanners recognise a token.
 const PREFIX: &str = "regatta_";
 

@@ -86,7 +86,8 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
         let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; READ_BYTES]);
         let (mut ready, mut unread) = (Vec::new(), Vec::new());
         let began = Instant::now();
-        let (mut woke, mut next_check, mut busy) = (began, began, Duration::ZERO);
+        let (mut woke, mut next_check) = (began, began);
+        let (mut busy, mut overslept) = (Duration::ZERO, Duration::ZERO);
         self.streams.resize_with(self.pace.concurrency, || None);
         loop {
             self.send_due(woke);
@@ -101,7 +102,9 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
             woke = Instant::now();
             busy += worked;
 
-            let unwatched = woke.min(slept + wait) - worked;
+            // What is ready now may have come while the last turn overslept or worked.
+            let unwatched = woke.min(slept + wait) - worked - overslept;
+            overslept = woke.saturating_duration_since(slept + wait);
             ready.append(&mut unread);
             ready.extend(events.iter().map(|e| (e.token().0, e.is_read_closed() || e.is_error())));
             for (slot, hung_up) in ready.drain(..) {

@@ -72,7 +72,7 @@ impl Adapter for Ollama {
 
 async fn start(site: &Site, round: &Round) -> anyhow::Result<Ready> {
     let program = super::program(site, PRIVATE, &round.engine.launch).await?;
-    let files =
+    let mut files =
         site.lay_out(&round.weights.as_ref().context("the round has no model")?.files).await?;
     let sizing = Sizing::of(round, &site.machine.hardware)?;
     let flash = round.engine.settings.get(&Setting::FlashAttention);
@@ -81,7 +81,12 @@ async fn start(site: &Site, round: &Round) -> anyhow::Result<Ready> {
 
     site.progress.phase("starting ollama");
     let server = Server::start(site, &program, &variables).await?;
+    // Importing sets the file's date, so it gets the cache's copy, whose new date is then noted.
+    let (cache, path, digest) =
+        (site.machine.cache.clone(), files[0].path.clone(), files[0].digest);
+    files[0].path = crate::blocking(move || cache.own(&path, digest)).await?;
     server.import(&files).await?;
+    site.machine.cache.insert(&files[0].path, digest)?;
     let fields = fields(MODEL, round, sizing.slot_tokens, sizing.threads);
     let load_ms = server.process.explain(load(site, &server.api, &fields).await).await?;
     let variables: Vec<_> =

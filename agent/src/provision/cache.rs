@@ -92,16 +92,16 @@ impl Cache {
             return Err(io::Error::other("it changed while it was read"));
         }
         self.keep_note(by_path, &(&before, digest))?;
-        self.keep_note(digest, &before)?;
+        if !self.note::<Verified>(digest).is_some_and(|other| other.still_holds()) {
+            self.keep_note(digest, &before)?;
+        }
         Ok(digest)
     }
 
     /// A file with exactly these bytes. This blocks if one has to be hashed again.
     pub(crate) fn find(&self, digest: Digest) -> Option<PathBuf> {
         let noted = self.note::<Verified>(digest);
-        if let Some(noted) =
-            noted.as_ref().filter(|it| Verified::of(&it.path).ok().as_ref() == Some(it))
-        {
+        if let Some(noted) = noted.as_ref().filter(|it| it.still_holds()) {
             return Some(noted.path.clone());
         }
         let places = noted.map(|noted| noted.path).into_iter().chain([self.blob(digest)]);
@@ -114,6 +114,18 @@ impl Cache {
         fs::rename(file, &blob)?;
         self.keep_note(digest, &Verified::of(&blob)?)?;
         Ok(blob)
+    }
+
+    /// The cache's own copy of a verified file, made now if the file is the user's. This blocks.
+    pub(crate) fn own(&self, file: &Path, digest: Digest) -> io::Result<PathBuf> {
+        if file == self.blob(digest) {
+            return Ok(file.to_owned());
+        }
+        let copy = self.partial(digest);
+        fs::copy(file, &copy)?;
+        // Otherwise the disk would be busy with it during a measurement.
+        File::open(&copy)?.sync_all()?;
+        self.insert(&copy, digest)
     }
 
     /// Where a download gathers, and where the next try finds it.
@@ -145,6 +157,10 @@ impl Cache {
 }
 
 impl Verified {
+    fn still_holds(&self) -> bool {
+        Self::of(&self.path).is_ok_and(|now| now == *self)
+    }
+
     fn of(path: &Path) -> io::Result<Self> {
         let file = fs::metadata(path)?;
         Ok(Self {

@@ -7,7 +7,7 @@ use regatta_proto::{Bearer, Connection};
 use regatta_shared::{
     digest::Digest,
     text::Invalid,
-    token::{SERVER_NAME, Token},
+    token::{FOREIGN, SERVER_NAME, Token},
 };
 use rustls::{
     DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -76,10 +76,12 @@ impl ServerCertVerifier for PinnedAuthority {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let authority = chain.iter().find(|it| Digest::of(it) == self.fingerprint).ok_or_else(|| {
-            let message = "the token is for another coordinator; make one with this coordinator's REGATTA_HOME";
-            rustls::Error::General(message.to_owned())
-        })?;
+        let authority =
+            chain.iter().find(|it| Digest::of(it) == self.fingerprint).ok_or_else(|| {
+                rustls::Error::Other(rustls::OtherError(Arc::new(Invalid(format!(
+                    "{FOREIGN}; make one with this coordinator's REGATTA_HOME"
+                )))))
+            })?;
         let (mut roots, certificate) =
             (RootCertStore::empty(), ParsedCertificate::try_from(certificate)?);
         roots.add(authority.clone())?;

@@ -1,0 +1,203 @@
+//! Runs one client against a fresh reference server, each on a core of its own.
+
+use std::{
+    env, fs,
+    io::{Read as _, Write as _},
+    net::TcpStream,
+    path::Path,
+    process::Command,
+};
+
+use anyhow::{Context as _, ensure};
+use nix::{
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    sys::{
+        resource::{UsageWho, getrusage},
+        time::TimeValLike as _,
+    },
+    unistd::Pid,
+};
+use regatta_host::ProcessGroup;
+use regatta_testkit::{eventually, free_port};
+use serde_json::Value;
+
+pub(crate) const TOKENS: usize = 128;
+const TTFT_MS: &str = "100";
+const GAP_MS: &str = "10";
+/// Another program that takes `PORT TTFT_MS GAP_MS [early-role]` and answers `/truth` likewise.
+const OTHER_SERVER: &str = "REGATTA_BENCH_SERVER";
+const COST_FILE: &str = "cost.json";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Client {
+    Floor,
+    Regatta,
+    VllmBench,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub(crate) streams: usize,
+    pub(crate) requests_a_stream: usize,
+    pub(crate) early_role: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    pub(crate) p50_error_ms: f64,
+    pub(crate) p99_error_ms: f64,
+    pub(crate) cpu_us: f64,
+    pub(crate) peak_mb: f64,
+}
+
+impl Client {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Floor => "floor",
+            Self::Regatta => "regatta",
+            Self::VllmBench => "vllm-bench",
+        }
+    }
+
+    pub(crate) fn is_here(self) -> bool {
+        self != Self::VllmBench || Command::new(self.name()).arg("--help").output().is_ok()
+    }
+
+    pub(crate) fn measure(self, load: Load) -> anyhow::Result<Outcome> {
+        let (folder, (_server, port)) = (tempfile::tempdir()?, start_server(load.early_role)?);
+        let (streams, requests) = (load.streams, load.streams * load.requests_a_stream);
+        let mut command = pinned(1, folder.path())?;
+        let line = match self {
+            Self::Floor => {
+                command.arg(env::current_exe()?);
+                format!("floor {port} {streams} {requests}")
+            }
+            Self::Regatta => {
+                fs::write(folder.path().join("plan.toml"), plan(port, load))?;
+                command.arg(env!("CARGO_BIN_EXE_regatta"));
+                "run plan.toml --json".to_owned()
+            }
+            Self::VllmBench => format!(
+                "vllm-bench --backend openai-chat --base-url http://127.0.0.1:{port} --model metronome \
+                 --tokenizer openai-community/gpt2 --dataset-name random --random-input-len 32 \
+                 --random-output-len {TOKENS} --num-prompts {requests} --max-concurrency {streams} \
+                 --ready-check-timeout-sec 0 --disable-tqdm --save-result --result-filename result.json"
+            ),
+        };
+        let output = command.args(line.split(' ')).output()?;
+        ensure!(
+            output.status.success(),
+            "{} failed: {}",
+            self.name(),
+            String::from_utf8_lossy(&output.stderr)
+        );
+
+        let (report, p50, p99) = match self {
+            Self::Floor => (output.stdout, "/p50", "/p99"),
+            Self::Regatta => {
+                (output.stdout, "/results/0/metrics/ttft_ms/p50", "/results/0/metrics/ttft_ms/p99")
+            }
+            Self::VllmBench => {
+                (fs::read(folder.path().join("result.json"))?, "/median_ttft_ms", "/p99_ttft_ms")
+            }
+        };
+        let (report, truth): (Value, _) = (serde_json::from_slice(&report)?, truth(port)?);
+        let failed = report.pointer("/results/0/requests/failed").or(report.get("failed"));
+        ensure!(failed.is_none_or(|failed| failed == 0), "{} had failed requests", self.name());
+        let number = |json: &Value, at: &str| {
+            json.pointer(at).and_then(Value::as_f64).context("a figure is missing")
+        };
+        let (cpu_us, peak_mb) = serde_json::from_slice(&fs::read(folder.path().join(COST_FILE))?)?;
+        Ok(Outcome {
+            p50_error_ms: number(&report, p50)? - number(&truth, "/ttft_ms/p50")?,
+            p99_error_ms: number(&report, p99)? - number(&truth, "/ttft_ms/p99")?,
+            cpu_us,
+            peak_mb,
+        })
+    }
+}
+
+/// The peak memory of an agent that is a process of its own, in MB.
+pub(crate) fn agent_peak_mb(load: Load) -> anyhow::Result<f64> {
+    let (folder, (_server, port)) = (tempfile::tempdir()?, start_server(false)?);
+    let address = format!("127.0.0.1:{}", free_port());
+    let regatta = |line: &str, token: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_regatta"));
+        in_folder(&mut command, folder.path())
+            .args(line.split(' '))
+            .stderr(std::process::Stdio::null());
+        command.envs([("REGATTA_COORDINATOR", address.as_str()), ("REGATTA_TOKEN", token)]);
+        command
+    };
+    let token = String::from_utf8(regatta("token create --role admin", "").output()?.stdout)?;
+    let _coordinator =
+        ProcessGroup::spawn(regatta(&format!("coordinator --listen {address}"), ""))?;
+    let agent = ProcessGroup::spawn(regatta("agent --name bench", &token))?;
+    let is_online = || {
+        regatta("agents", &token)
+            .output()
+            .is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains("idle"))
+    };
+    eventually("the agent is online", || is_online().then_some(()));
+    fs::write(folder.path().join("plan.toml"), plan(port, load))?;
+    ensure!(regatta("run plan.toml", &token).output()?.status.success(), "the fleet's run failed");
+    let status = fs::read_to_string(format!("/proc/{}/status", agent.id()))?;
+    let peak_kib = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+    Ok(peak_kib.context("no peak is reported")?.parse::<f64>()? * 1024.0 / 1e6)
+}
+
+/// Runs a program on the `core`th core that this process may use, and notes what it cost.
+pub(crate) fn run_pinned(core: usize, program: &str, arguments: &[&str]) -> anyhow::Result<()> {
+    let (this, mut only) = (Pid::from_raw(0), CpuSet::new());
+    let allowed = sched_getaffinity(this)?;
+    let mut cores = (0..CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true));
+    only.set(cores.nth(core).context("this benchmark needs two cores")?)?;
+    sched_setaffinity(this, &only)?;
+    regatta_host::socket::allow_open_files(8_192)?;
+    ensure!(Command::new(program).args(arguments).status()?.success(), "{program} failed");
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let cpu_us = (usage.user_time() + usage.system_time()).num_microseconds();
+    Ok(fs::write(COST_FILE, serde_json::to_vec(&(cpu_us, usage.max_rss() as f64 * 1024.0 / 1e6))?)?)
+}
+
+fn plan(port: u16, Load { streams, requests_a_stream, .. }: Load) -> String {
+    format!(
+        "rounds = 1\n[[model]]\nname = 'metronome'\n[[engine]]\nkind = 'openai'\nurl = 'http://127.0.0.1:{port}/v1'\n\
+         [[workload]]\nkind = 'fixed'\nprompt_tokens = 32\noutput_tokens = {TOKENS}\nwarmup = 0\n\
+         concurrency = {streams}\nrequests = {}\n",
+        streams * requests_a_stream
+    )
+}
+
+fn start_server(early_role: bool) -> anyhow::Result<(ProcessGroup, u16)> {
+    let (mut command, port) = (pinned(0, &env::temp_dir())?, free_port());
+    match env::var_os(OTHER_SERVER) {
+        Some(program) => command.arg(program),
+        None => command.arg(env::current_exe()?).arg("server"),
+    };
+    command.args([&port.to_string(), TTFT_MS, GAP_MS]).args(early_role.then_some("early-role"));
+    let server = ProcessGroup::spawn(command)?;
+    eventually("the reference server answers", || truth(port).ok());
+    Ok((server, port))
+}
+
+fn truth(port: u16) -> anyhow::Result<Value> {
+    let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, [0; 1024]);
+    socket.write_all(b"GET /truth HTTP/1.1\r\n\r\n")?;
+    let length = socket.read(&mut answer)?;
+    Ok(str::from_utf8(&answer[..length])?.split_once("\r\n\r\n").context("no answer")?.1.parse()?)
+}
+
+fn pinned(core: usize, folder: &Path) -> anyhow::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    in_folder(&mut command, folder).args(["pinned", &core.to_string()]);
+    Ok(command)
+}
+
+fn in_folder<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
+    command
+        .current_dir(folder)
+        .env_remove("REGATTA_COORDINATOR")
+        .env_remove("REGATTA_DATABASE_URL");
+    command.envs([("REGATTA_HOME", folder), ("REGATTA_CACHE", folder)])
+}

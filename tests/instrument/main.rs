@@ -1,0 +1,38 @@
+//! How exact and how cheap the load generator is, beside the floor and any peers on the PATH.
+//!
+//! A reference server that keeps exact time runs on one core, and each client in turn on another.
+//! A client's error is the figure that it reports less the one that the server knows to be true.
+//! `docs/performance.md` has the method and the figures.
+
+#[cfg(target_os = "linux")]
+mod clients;
+#[cfg(target_os = "linux")]
+mod floor;
+#[cfg(target_os = "linux")]
+mod server;
+#[cfg(target_os = "linux")]
+mod table;
+
+#[cfg(target_os = "linux")]
+fn main() -> anyhow::Result<std::process::ExitCode> {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["server", port, ttft_ms, gap_ms, ref rest @ ..] => {
+            server::run(port.parse()?, ttft_ms.parse()?, gap_ms.parse()?, rest == ["early-role"])?;
+        }
+        ["floor", port, streams, requests] => {
+            floor::run(port.parse()?, streams.parse()?, requests.parse()?)?
+        }
+        ["pinned", core, program, ref rest @ ..] => {
+            clients::run_pinned(core.parse()?, program, rest)?
+        }
+        [] => return table::run(),
+        _ => anyhow::bail!("this benchmark takes no arguments"),
+    }
+    Ok(std::process::ExitCode::SUCCESS)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() {
+    eprintln!("skipped: this benchmark pins processes to cores, which only Linux allows");
+}

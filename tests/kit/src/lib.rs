@@ -1,0 +1,53 @@
+//! Real programs for tests. Each is found on the machine or installed from conda-forge.
+
+mod postgres;
+
+use std::{
+    env,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use postgres::Postgres;
+use regatta_agent::provision::{Cache, conda};
+
+/// Where tests keep engines and models from one run to the next. It is outside the user's home,
+/// because PostgreSQL must be able to read it after a test that runs as root has changed user.
+pub fn cache() -> PathBuf {
+    let usual = || env::temp_dir().join(format!("regatta-tests-{}", nix::unistd::geteuid()));
+    env::var_os("REGATTA_TEST_CACHE").map_or_else(usual, PathBuf::from)
+}
+
+/// The folder with a package's programs.
+pub fn install(package: &'static str, version: &'static str, build: &'static str) -> PathBuf {
+    // On a thread of its own, as the caller may already be in a runtime.
+    let installer = thread::spawn(move || {
+        let runtime = tokio::runtime::Runtime::new().expect("a runtime starts");
+        let cache = Cache::open(&cache()).expect("the tests' cache opens");
+        runtime.block_on(conda::install(&cache, package, version, &[build]))
+    });
+    match installer.join().expect("the installer does not panic") {
+        Ok(package) => package.prefix.join("bin"),
+        Err(error) => panic!("cannot install {package} {version}: {error:#}"),
+    }
+}
+
+/// Asks until there is an answer. The limit is only there to end a test that would hang.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(600);
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// A loopback port that nothing listens on just now.
+pub fn free_port() -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
+    listener.local_addr().expect("a listener has an address").port()
+}
