@@ -77,12 +77,15 @@ impl Client {
                 command.arg(env!("CARGO_BIN_EXE_regatta"));
                 "run plan.toml --json".to_owned()
             }
-            Self::VllmBench => format!(
-                "vllm-bench --backend openai-chat --base-url http://127.0.0.1:{port} --model metronome \
-                 --tokenizer openai-community/gpt2 --dataset-name random --random-input-len 32 \
+            Self::VllmBench => {
+                fs::write(folder.path().join("tokenizer.json"), tokenizer().to_string())?;
+                format!(
+                    "vllm-bench --backend openai-chat --base-url http://127.0.0.1:{port} --model metronome \
+                 --tokenizer . --dataset-name random --random-input-len 32 \
                  --random-output-len {TOKENS} --num-prompts {requests} --max-concurrency {streams} \
                  --ready-check-timeout-sec 0 --disable-tqdm --save-result --result-filename result.json"
-            ),
+                )
+            }
         };
         let output = command.args(line.split(' ')).output()?;
         ensure!(
@@ -167,6 +170,13 @@ fn plan(port: u16, Load { streams, requests_a_stream, .. }: Load) -> String {
          concurrency = {streams}\nrequests = {}\n",
         streams * requests_a_stream
     )
+}
+
+/// The smallest that a peer will take, so that a vocabulary is not counted in its memory.
+fn tokenizer() -> Value {
+    let words: serde_json::Map<_, _> = (0..1000).map(|id| (format!("w{id}"), id.into())).collect();
+    let model = serde_json::json!({"type": "WordLevel", "unk_token": "w0", "vocab": words});
+    serde_json::json!({"pre_tokenizer": {"type": "Whitespace"}, "model": model})
 }
 
 fn start_server(early_role: bool) -> anyhow::Result<(ProcessGroup, u16)> {

@@ -67,7 +67,7 @@ pub(crate) fn run() -> anyhow::Result<ExitCode> {
     print("CPU a token, 256 streams (µs)", cpu, "below vllm-bench, and 1.5 x the floor", most);
     let memory = medians(&some, |it| it.peak_mb);
     print("Peak memory, 256 streams (MB)", memory, "below vllm-bench", memory[1]);
-    let target = format!("within 10% of its {} MB at one time", figure(agent));
+    let target = format!("within 10% of the {} MB before", figure(agent));
     print(
         "Agent's peak memory, ten times the requests (MB)",
         [None, None, Some(busier_agent)],

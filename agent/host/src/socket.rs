@@ -6,23 +6,27 @@ use std::{
     time::SystemTime,
 };
 
-use nix::sys::{
-    resource::{Resource, getrlimit, setrlimit},
-    socket::{ControlMessageOwned, MsgFlags, recvmsg},
+use nix::{
+    fcntl::{FcntlArg, fcntl},
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        socket::{ControlMessageOwned, MsgFlags, recvmsg},
+    },
+    unistd::close,
 };
 
-/// Asks the kernel to stamp arriving bytes. Only Linux does so for TCP.
-pub fn stamp_arrivals(socket: &impl AsFd) -> bool {
+/// Only Linux stamps what arrives over TCP.
+pub const STAMPS_ARRIVALS: bool = cfg!(target_os = "linux");
+
+/// Asks the kernel to stamp arriving bytes. If it will not, [`receive`] gives no times.
+pub fn stamp_arrivals(socket: &impl AsFd) {
     #[cfg(target_os = "linux")]
     {
         use nix::sys::socket::{setsockopt, sockopt::ReceiveTimestampns};
-        setsockopt(socket, ReceiveTimestampns, &true).is_ok()
+        let _ = setsockopt(socket, ReceiveTimestampns, &true);
     }
     #[cfg(not(target_os = "linux"))]
-    {
-        let _ = socket;
-        false
-    }
+    let _ = socket;
 }
 
 /// Reads like `read`, and gives the time at which the last of those bytes arrived, if it was stamped.
@@ -47,10 +51,16 @@ fn stamp(message: ControlMessageOwned) -> Option<SystemTime> {
     }
 }
 
-/// Raises the limit on open files to `wanted`, or as near as is allowed, and returns the limit.
+/// Makes room for `wanted` open files, or as near as is allowed, and returns the limit.
 pub fn allow_open_files(wanted: u64) -> io::Result<u64> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let raised = wanted.min(hard);
     let is_raised = soft < raised && setrlimit(Resource::RLIMIT_NOFILE, raised, hard).is_ok();
-    Ok(if is_raised { raised } else { soft })
+    let limit = if is_raised { raised } else { soft };
+    // Linux doubles its table of descriptors as it fills, and stops the thread for some
+    // milliseconds each time. Using a high one now has that over with before anything is timed.
+    let highest = i32::try_from(wanted.min(limit) - 1).unwrap_or(0);
+    let _ = fcntl(std::fs::File::open("/dev/null")?, FcntlArg::F_DUPFD_CLOEXEC(highest))
+        .and_then(close);
+    Ok(limit)
 }

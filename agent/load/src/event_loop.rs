@@ -11,7 +11,9 @@ use std::{
 use mio::{Events, Poll, Token};
 use regatta_shared::{sample::ErrorKind, workload::Schedule};
 
-use crate::{Endpoint, Mailbox, Pace, Request, Summary, connection::Connection, stream::Stream};
+use crate::{
+    Endpoint, Mailbox, Pace, Request, Summary, connection::Connection, nap::Nap, stream::Stream,
+};
 
 /// The longest sleep. Waking later than this shows that the thread was kept from running.
 const TICK: Duration = Duration::from_millis(10);
@@ -53,6 +55,7 @@ pub fn run(
         streams: Vec::new(),
         free: (0..pace.concurrency).map(|slot| (slot, Duration::ZERO)).collect(),
         unsent: VecDeque::new(),
+        connecting: 0,
         opened: 0,
         summary: Summary::default(),
         start: Instant::now() + if schedule.is_some() { lead } else { Duration::ZERO },
@@ -77,6 +80,8 @@ struct EventLoop<'a, R: Iterator> {
     free: VecDeque<(usize, Duration)>,
     /// Slots that connected early, and when each is due.
     unsent: VecDeque<(usize, Instant)>,
+    /// Streams that are open and have not sent yet.
+    connecting: usize,
     opened: u32,
     summary: Summary,
 }
@@ -86,7 +91,7 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
         let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; READ_BYTES]);
         let (mut ready, mut unread) = (Vec::new(), Vec::new());
         let began = Instant::now();
-        let (mut woke, mut next_check) = (began, began);
+        let (mut woke, mut next_check, mut nap) = (began, began, Nap::new(began));
         let (mut busy, mut overslept) = (Duration::ZERO, Duration::ZERO);
         self.streams.resize_with(self.pace.concurrency, || None);
         loop {
@@ -98,12 +103,18 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
             let slept = Instant::now();
             let wait = if unread.is_empty() { self.wait(slept) } else { Duration::ZERO };
             let worked = slept - woke;
+            let in_flight = self.pace.concurrency - self.free.len();
+            let pause = nap.after(events.iter().count(), in_flight, slept);
+            // Not while a request is on its way out, which a nap would delay.
+            if self.connecting == 0 && wait == TICK && !pause.is_zero() {
+                thread::sleep(pause);
+            }
             self.sleep(&mut events, wait)?;
             woke = Instant::now();
             busy += worked;
 
             // What is ready now may have come while the last turn overslept or worked.
-            let unwatched = woke.min(slept + wait) - worked - overslept;
+            let unwatched = woke.min(slept + wait) - worked - overslept - pause;
             overslept = woke.saturating_duration_since(slept + wait);
             ready.append(&mut unread);
             ready.extend(events.iter().map(|e| (e.token().0, e.is_read_closed() || e.is_error())));
@@ -159,6 +170,7 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
                 Stream::open(self.opened, request?, planned, self.start, self.endpoint, connect)?;
             self.streams[slot] = Some(Box::new(stream));
             self.opened += 1;
+            self.connecting += 1;
             if self.start + planned > now {
                 self.unsent.push_back((slot, self.start + planned));
             }
@@ -182,7 +194,7 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
     /// epoll rounds a wait up to whole milliseconds, which would make every scheduled request
     /// late. So the last fraction is slept blind; the kernel stamps what arrives meanwhile.
     fn sleep(&mut self, events: &mut Events, wait: Duration) -> io::Result<()> {
-        let coarse = cfg!(target_os = "linux");
+        let coarse = regatta_host::socket::STAMPS_ARRIVALS;
         let timeout = if coarse { POLL_RESOLUTION * wait.as_millis() as u32 } else { wait };
         match self.poll.poll(events, Some(timeout)) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
@@ -210,7 +222,9 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
     /// Acts on the stream in a slot, if there is one, and frees the slot if that ends it.
     fn with(&mut self, slot: usize, act: impl FnOnce(&mut Stream)) {
         let ended = self.streams[slot].take_if(|stream| {
+            let was_sent = stream.is_sent();
             act(stream);
+            self.connecting -= usize::from(!was_sent && (stream.is_sent() || stream.has_ended()));
             stream.has_ended()
         });
         let Some(stream) = ended else { return };

@@ -8,6 +8,7 @@ mod connection;
 pub mod decode;
 mod endpoint;
 mod event_loop;
+mod nap;
 mod stream;
 
 use std::{

@@ -24,6 +24,8 @@ const BUFFERED_LEAST_TOKENS: u32 = 8;
 const LATE_MS: f64 = 10.0;
 /// The share of requests that may be late, or lag, without moving the 99th percentile much.
 const TAIL_SHARE: f64 = 0.01;
+/// Streams that spend this much of their time between requests put less load on than was asked for.
+const IDLE_SHARE: f64 = 0.05;
 /// Above this the measuring thread has no slack left for bursts.
 const BUSY_SHARE: f64 = 0.9;
 
@@ -41,6 +43,8 @@ pub(super) struct Checks {
     estimated: u64,
     buffered: u64,
     late: u64,
+    waited_ms: f64,
+    in_flight_ms: f64,
     lagged: u64,
 }
 
@@ -72,6 +76,9 @@ impl Checks {
         self.samples += 1;
         let waited = sample.sent_ns.map_or(0, |sent| sent.saturating_sub(sample.planned_ns));
         self.late += u64::from(ms(waited) > LATE_MS);
+        self.waited_ms += ms(waited);
+        self.in_flight_ms +=
+            sample.sent_ns.map_or(0.0, |sent| ms(sample.ended_ns.saturating_sub(sent)));
         match sample.error_kind {
             None => self.add_completed(sample, workload),
             Some(ErrorKind::CutOff) => {}
@@ -119,7 +126,7 @@ impl Checks {
         let gaps = u64::from(output.saturating_sub(1));
         let buffered = output >= BUFFERED_LEAST_TOKENS && decode_ns < gaps * BUFFERED_NS_A_TOKEN;
         self.buffered += u64::from(buffered);
-        // Bytes that wait for less than a millisecond or a twentieth of a wait distort nothing.
+        // A lag that is small beside the wait for the first token distorts little.
         let wait_ns = first.saturating_sub(sample.sent_ns.unwrap_or(0));
         let lag_ns = sample.read_lag_ns.unwrap_or(0);
         self.lagged += u64::from(ms(lag_ns) > LATE_MS && lag_ns > wait_ns / 20);
@@ -250,11 +257,22 @@ impl Checks {
             warnings.push(Warning::new(Code::ClientLimited, message, advice));
         }
 
+        let idle = self.waited_ms / (self.waited_ms + self.in_flight_ms);
         let wants_all =
             matches!(workload.arrival.kind(), ArrivalKind::Closed | ArrivalKind::AllAtOnce);
         if wants_all && peak > 0.0 && peak < streams {
             let message = format!("at most {peak} requests were in flight, not {streams}");
             let advice = "requests ended or were refused faster than connections could be made";
+            warnings.push(Warning::new(Code::LowConcurrency, message, advice));
+        } else if workload.arrival.kind() == ArrivalKind::Closed
+            && is_many(self.late)
+            && idle > IDLE_SHARE
+        {
+            let message = format!(
+                "streams stood idle for {:.0}% of the time between requests, so throughput reads low",
+                idle * 100.0
+            );
+            let advice = "if connect_ms is the cause, run the agent nearer to the server";
             warnings.push(Warning::new(Code::LowConcurrency, message, advice));
         }
         warnings

@@ -174,6 +174,13 @@ fn streams_that_never_overlapped_are_reported() {
 }
 
 #[test]
+fn a_closed_loop_that_is_slow_to_reconnect_is_reported() {
+    let slow = Sample { planned_ns: 1_000_000_000, ..sample(1.5, 1.6, 2.0, 9) };
+    let result = served(vec![sample(0.0, 0.1, 1.0, 9), slow]);
+    assert!(result.warnings[0].message.contains("idle for 25%"), "{:?}", result.warnings);
+}
+
+#[test]
 fn intervals_come_from_rounds_not_from_requests() {
     let round = |ttft: f64| vec![sample(0.0, ttft, 1.0, 11), sample(1.0, 1.0 + ttft, 2.0, 11)];
     assert!(fixtures::result(fixtures::workload(), &[round(0.1)]).intervals.is_empty());

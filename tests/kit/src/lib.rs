@@ -20,14 +20,15 @@ pub fn cache() -> PathBuf {
 }
 
 /// The folder with a package's programs.
-pub fn install(package: &'static str, version: &'static str, build: &'static str) -> PathBuf {
+pub fn install(package: &str, version: &str, build: &str) -> PathBuf {
     // On a thread of its own, as the caller may already be in a runtime.
-    let installer = thread::spawn(move || {
+    let install = || {
         let runtime = tokio::runtime::Runtime::new().expect("a runtime starts");
         let cache = Cache::open(&cache()).expect("the tests' cache opens");
         runtime.block_on(conda::install(&cache, package, version, &[build]))
-    });
-    match installer.join().expect("the installer does not panic") {
+    };
+    match thread::scope(|scope| scope.spawn(install).join()).expect("the installer does not panic")
+    {
         Ok(package) => package.prefix.join("bin"),
         Err(error) => panic!("cannot install {package} {version}: {error:#}"),
     }

@@ -1,0 +1,54 @@
+//! With many streams, being woken for each token is most of the client's cost. Where the kernel
+//! stamps arrivals, the thread can instead nap and then read several, and no time changes, so long
+//! as no stream gets two chunks in one nap.
+
+use std::time::{Duration, Instant};
+
+/// With fewer streams, a nap that is short enough would gather too few chunks to pay.
+const LEAST_STREAMS: usize = 64;
+/// A nap is at most this part of a stream's usual gap between chunks.
+const NAPS_A_GAP: u32 = 20;
+const LONGEST: Duration = Duration::from_micros(500);
+const WINDOW: Duration = Duration::from_millis(20);
+
+pub(crate) struct Nap {
+    length: Duration,
+    window_start: Instant,
+    reads: u32,
+}
+
+impl Nap {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { length: Duration::ZERO, window_start: now, reads: 0 }
+    }
+
+    /// How long to nap after a turn in which `reads` of the `streams` in flight were read.
+    pub(crate) fn after(&mut self, reads: usize, streams: usize, now: Instant) -> Duration {
+        self.reads += reads as u32;
+        let window = now - self.window_start;
+        if window >= WINDOW {
+            // A window with few reads was spent waiting for first tokens, and says nothing of gaps.
+            let is_known = self.reads as usize >= streams / 2;
+            let gap = window * streams as u32 / self.reads.max(1);
+            let length = if is_known { (gap / NAPS_A_GAP).min(LONGEST) } else { Duration::ZERO };
+            *self = Self { length, ..Self::new(now) };
+        }
+        let pays = regatta_host::socket::STAMPS_ARRIVALS && streams >= LEAST_STREAMS;
+        if pays { self.length } else { Duration::ZERO }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nap_is_short_beside_the_gaps_and_only_taken_when_it_pays() {
+        let start = Instant::now();
+        let micros =
+            |reads, streams| Nap::new(start).after(reads, streams, start + WINDOW).as_micros();
+        assert_eq!(micros(256, 256), 500, "gaps of 20 ms");
+        assert_eq!(micros(5_120, 256), 50, "gaps of 1 ms");
+        assert_eq!([micros(3, 256), micros(32, 32)], [0, 0]);
+    }
+}

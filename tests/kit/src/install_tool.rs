@@ -1,0 +1,7 @@
+//! `install-tool PACKAGE VERSION` installs a linter for CI, and prints the folder that it is in.
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [package, version] = &arguments[..] else { panic!("usage: install-tool PACKAGE VERSION") };
+    println!("{}", regatta_testkit::install(package, version, "*").display());
+}
