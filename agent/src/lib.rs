@@ -1,6 +1,7 @@
 //! The agent: it dials a coordinator, and for each task provisions an engine, starts it, measures
 //! it and stops it. It never opens the database.
 
+mod builds;
 mod client;
 mod engines;
 mod link;
@@ -11,10 +12,11 @@ mod task;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use builds::own::{OwnBuild, OwnBuilds};
 pub use client::{describe, is_passing, upload_artifact};
 pub use engines::{catalog, served_models};
 pub use link::Agent;
-pub use policy::Policy;
+pub use policy::{Allowed, Policy};
 use regatta_shared::machine::Hardware;
 
 use crate::{client::Client, provision::Cache};
@@ -24,12 +26,14 @@ pub struct Config {
     pub labels: BTreeMap<String, String>,
     pub cache: Cache,
     pub policy: Policy,
+    pub own_builds: OwnBuilds,
 }
 
 /// What every task on this agent works with.
 struct Machine {
     cache: Cache,
     policy: Policy,
+    own_builds: OwnBuilds,
     hardware: Hardware,
     client: Client,
 }

@@ -20,9 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::{
-    Config, Machine, blocking,
+    Config, Machine, blocking, builds,
     client::{Backoff, Client, is_passing},
-    engines,
     progress::Reporter,
     task,
 };
@@ -55,20 +54,21 @@ struct Current {
 impl Agent {
     /// Probes the machine.
     pub async fn new(config: Config, connection: Connection) -> anyhow::Result<Self> {
-        let Config { name, labels, cache, policy } = config;
+        let Config { name, labels, cache, policy, own_builds } = config;
         let hardware = blocking(regatta_host::probe).await;
+        let machine = Machine { cache, policy, own_builds, hardware, client: Client(connection) };
         let identity = machine::Agent {
             name,
             labels,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            hardware: hardware.clone(),
-            inventory: engines::inventory(&cache, engines::installed().await),
+            hardware: machine.hardware.clone(),
+            inventory: builds::inventory(&machine, builds::installed().await),
         };
         identity.check()?;
         Ok(Self {
             identity,
             instance: format!("{:x}", getrandom::u64().map_err(anyhow::Error::msg)?),
-            machine: Arc::new(Machine { cache, policy, hardware, client: Client(connection) }),
+            machine: Arc::new(machine),
             current: None,
             online: watch::Sender::new(false),
         })
@@ -142,10 +142,12 @@ impl Agent {
                 () = finished(&mut self.current) => say(self.ready())?,
                 () = sleep_until(last_heard + SILENCE) => return Err(silent()),
                 () = sleep_until(last_beat + pause) => {
+                    let has_changed = self.current.is_none() && self.take_stock_of_own_builds();
                     let current = self.current.as_ref();
                     say(link_request::Kind::Heartbeat(link_request::Heartbeat {
                         attempt: current.map(|current| current.attempt.clone()),
                         progress: current.map(|current| current.progress.now().into_wire()),
+                        inventory: has_changed.then(|| self.identity.inventory.clone().into_wire()),
                     }))?;
                     last_beat = Instant::now();
                 }
@@ -155,10 +157,17 @@ impl Agent {
 
     fn ready(&mut self) -> link_request::Kind {
         let installed = std::mem::take(&mut self.identity.inventory.installed);
-        self.identity.inventory = engines::inventory(&self.machine.cache, installed);
+        self.identity.inventory = builds::inventory(&self.machine, installed);
         link_request::Kind::Ready(link_request::Ready {
             inventory: self.identity.inventory.clone().into_wire(),
         })
+    }
+
+    /// True if the owner has added or removed a build since the last look.
+    fn take_stock_of_own_builds(&mut self) -> bool {
+        let (now, known) =
+            (self.machine.own_builds.registered(), &mut self.identity.inventory.registered);
+        std::mem::replace(known, now) != *known
     }
 
     fn hear(&mut self, message: v1::LinkResponse) -> Result<(), Status> {

@@ -2,23 +2,70 @@
 
 use anyhow::{Context as _, bail, ensure};
 use regatta_load::ApiKey;
-use regatta_shared::engine::is_loopback;
+use regatta_shared::engine::{Engine, Launch, is_loopback, parse_url};
 use url::Url;
 
 /// The one variable that any plan may use as a key: it has no other purpose.
 const API_KEY: &str = "REGATTA_API_KEY";
+const UPSTREAM: &str = "https://github.com/ggml-org/llama.cpp/releases/download/*";
 
 #[derive(Clone, Debug)]
 pub enum Policy {
     /// The user wrote the plan and owns the machine.
     Open,
-    /// Servers on loopback and at these `HOST` or `HOST:PORT`, with keys from these variables.
-    Only { endpoints: Vec<String>, key_variables: Vec<String> },
+    Only(Allowed),
+}
+
+/// What the owner allows beyond the usual.
+#[derive(Clone, Debug, Default)]
+pub struct Allowed {
+    /// Servers, as `HOST` or `HOST:PORT`. Loopback is always allowed.
+    pub endpoints: Vec<String>,
+    /// Variables that may be sent as an API key.
+    pub key_variables: Vec<String>,
+    /// Variables that may be set for an engine. In this list and the next two, a final `*` stands
+    /// for any ending.
+    pub variables: Vec<String>,
+    pub images: Vec<String>,
+    /// URLs. llama.cpp's own releases are always allowed.
+    pub archives: Vec<String>,
 }
 
 impl Policy {
+    /// Whatever would let the plan's author choose the code that runs.
+    pub(crate) fn check_engine(&self, engine: &Engine) -> anyhow::Result<()> {
+        let Self::Only(allowed) = self else { return Ok(()) };
+        let check = |flag: &str, patterns: &[String], wanted: &str| {
+            let covers = |pattern: &String| {
+                pattern
+                    .strip_suffix('*')
+                    .map_or(pattern == wanted, |start| wanted.starts_with(start))
+            };
+            ensure!(
+                patterns.iter().any(covers),
+                "this agent may not use {wanted}; its owner can start it with --allow-{flag} {wanted}"
+            );
+            Ok(())
+        };
+        engine.env.keys().try_for_each(|name| check("env", &allowed.variables, name))?;
+        match &engine.launch {
+            Launch::Image { reference } => check("image", &allowed.images, reference),
+            Launch::Archive { url, .. } => {
+                // Parsing resolves `..`, and an escape could hide one from it.
+                let url = parse_url(url)?;
+                ensure!(!url.path().contains('%'), "write the archive's URL without % escapes");
+                check(
+                    "archive",
+                    &[&allowed.archives[..], &[UPSTREAM.to_owned()]].concat(),
+                    url.as_str(),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn check_endpoint(&self, url: &Url) -> anyhow::Result<()> {
-        let Self::Only { endpoints, .. } = self else { return Ok(()) };
+        let Self::Only(Allowed { endpoints, .. }) = self else { return Ok(()) };
         let host = url.host_str().unwrap_or_default();
         let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
         let names =
@@ -33,7 +80,7 @@ impl Policy {
     /// The key in the variable that the plan names, or else in `REGATTA_API_KEY` if that is set.
     pub(crate) fn api_key(&self, named: Option<&str>) -> anyhow::Result<Option<ApiKey>> {
         let variable = named.unwrap_or(API_KEY);
-        if let Self::Only { key_variables, .. } = self {
+        if let Self::Only(Allowed { key_variables, .. }) = self {
             ensure!(
                 variable == API_KEY || key_variables.iter().any(|allowed| allowed == variable),
                 "this agent may not use {variable}; its owner can start it with --allow-key {variable}"
@@ -56,7 +103,7 @@ mod tests {
     #[test]
     fn a_plan_reaches_only_loopback_and_what_the_owner_allows() {
         let endpoints = vec!["GPU.example:8000".into(), "any.example".into()];
-        let policy = Policy::Only { endpoints, key_variables: Vec::new() };
+        let policy = Policy::Only(Allowed { endpoints, ..Allowed::default() });
         for (url, allowed) in [
             ("http://[::1]:9/v1", true),
             ("http://gpu.example:8000/v1", true),
@@ -68,5 +115,28 @@ mod tests {
         }
         let error = policy.api_key(Some("PATH")).unwrap_err();
         assert!(error.to_string().contains("--allow-key PATH"));
+    }
+
+    #[test]
+    fn a_plan_chooses_code_only_as_far_as_the_owner_allows() {
+        let (variables, images) = (vec!["GGML_*".into()], vec!["example/llama:1".into()]);
+        let policy = Policy::Only(Allowed { variables, images, ..Allowed::default() });
+        let image = |reference: &str| Launch::Image { reference: reference.into() };
+        let archive = |path: &str| Launch::Archive {
+            url: UPSTREAM.replace('*', path),
+            digest: regatta_shared::digest::Digest::of(""),
+        };
+        for (launch, variable, allowed) in [
+            (image("example/llama:1"), "GGML_A", true),
+            (image("example/llama:1"), "LD_PRELOAD", false),
+            (image("example/llama:12"), "GGML_A", false),
+            (archive("b1/a.zip"), "GGML_A", true),
+            (archive("../../../../other/a.zip"), "GGML_A", false),
+            (archive("..%2f..%2fa.zip"), "GGML_A", false),
+        ] {
+            let env = [(variable.into(), "1".into())].into();
+            let engine = Engine { launch, env, ..regatta_shared::fixtures::engine("a") };
+            assert_eq!(policy.check_engine(&engine).is_ok(), allowed, "{engine:?}");
+        }
     }
 }

@@ -28,6 +28,10 @@ impl Reporter {
         self.0.send_modify(|progress| progress.done = done);
     }
 
+    pub(crate) fn advance(&self, by: u64) {
+        self.0.send_modify(|progress| progress.done += by);
+    }
+
     pub(crate) fn now(&self) -> Progress {
         self.0.borrow().clone()
     }

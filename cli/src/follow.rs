@@ -63,6 +63,9 @@ impl Display {
     }
 
     fn show(&mut self, state: &RunState) {
+        for notice in &state.notices {
+            self.say_once(notice, format!("warning: {notice}"));
+        }
         let waiting = match state.waiting_for.as_slice() {
             [] if state.activities.is_empty() && state.tasks_done == 0 => "queued".to_owned(),
             [] => String::new(),

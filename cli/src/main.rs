@@ -5,8 +5,10 @@ mod failure;
 mod follow;
 mod freeze;
 mod places;
+mod plan_text;
 mod render;
 mod session;
+mod shipped;
 mod signals;
 
 use std::{process::ExitCode, time::Duration};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context as _;
-use regatta_agent::provision::Cache;
+use regatta_agent::{OwnBuilds, provision::Cache};
 
 pub(crate) fn home() -> anyhow::Result<PathBuf> {
     folder("REGATTA_HOME", dirs::data_dir())
@@ -11,6 +11,10 @@ pub(crate) fn home() -> anyhow::Result<PathBuf> {
 
 pub(crate) fn cache() -> anyhow::Result<Cache> {
     Cache::open(&folder("REGATTA_CACHE", dirs::cache_dir())?)
+}
+
+pub(crate) fn own_builds() -> anyhow::Result<OwnBuilds> {
+    Ok(OwnBuilds::in_home(&home()?))
 }
 
 fn folder(variable: &str, usual: Option<PathBuf>) -> anyhow::Result<PathBuf> {

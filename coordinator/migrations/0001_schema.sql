@@ -30,6 +30,7 @@ CREATE TABLE jobs (
     preparation BIGINT, -- the task that prepares its model
     status TEXT NOT NULL,
     reason TEXT,
+    notice TEXT, -- what its preparation showed will go wrong
     job TEXT NOT NULL, -- JSON: Job
     result TEXT NOT NULL, -- JSON: JobResult, derived from samples; status and reason above prevail
     PRIMARY KEY (run, number)
@@ -93,6 +94,7 @@ CREATE TABLE samples (
     finish_reason TEXT,
     error_kind TEXT,
     error_message TEXT,
+    grade TEXT,
     chunk_gaps_us BYTEA NOT NULL, -- unsigned 32-bit numbers, little-endian
     PRIMARY KEY (attempt, request)
 );

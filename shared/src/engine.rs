@@ -1,13 +1,22 @@
 //! Engines as a run knows them. The adapters that drive them live in the agent.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
+    digest::Digest,
+    limits,
+    machine::{Agent, check_word},
     model::Format,
+    run::{check_name, within},
+    selector::Selector,
     settings::{Setting, Settings},
     text::Invalid,
 };
+
+pub type Variables = BTreeMap<String, String>;
 
 /// An engine with one choice of settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,18 +25,93 @@ pub struct Engine {
     pub label: String,
     pub launch: Launch,
     pub settings: Settings,
+    pub env: Variables,
+    pub overrides: Vec<Override>,
     pub abilities: Abilities,
 }
 
+/// What an engine gets on the agents that any of the selectors picks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub agents: Vec<Selector>,
+    pub launch: Option<Launch>,
+    pub settings: Settings,
+    pub env: Variables,
+}
+
+/// `spec.proto` documents each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Launch {
-    Package { version: String, platforms: Vec<String> },
+    Package { version: String, platforms: Vec<String>, pinned: bool },
     Installed,
+    Registered { name: String },
+    Archive { url: String, digest: Digest },
+    Image { reference: String },
     Existing { url: String, api_key_env: Option<String> },
 }
 
+impl Engine {
+    /// The engine as this agent runs it: with its overrides applied and its build chosen.
+    pub fn on(&self, agent: &Agent) -> Self {
+        let mut engine = Self { overrides: Vec::new(), ..self.clone() };
+        let applies = |it: &&Override| it.agents.iter().any(|selector| selector.matches(agent));
+        self.overrides.iter().filter(applies).for_each(|change| engine.apply(change));
+        let own = agent.inventory.registered.iter().find(|build| build.engine == self.kind);
+        if let (Launch::Package { pinned: false, .. }, Some(own)) = (&engine.launch, own) {
+            engine.launch = Launch::Registered { name: own.name.clone() };
+        }
+        engine
+    }
+
+    pub(crate) fn apply(&mut self, change: &Override) {
+        self.launch = change.launch.as_ref().unwrap_or(&self.launch).clone();
+        self.settings.extend(change.settings.clone());
+        self.env.extend(change.env.clone());
+    }
+
+    pub fn launches_mut(&mut self) -> impl Iterator<Item = &mut Launch> {
+        let others = self.overrides.iter_mut().filter_map(|change| change.launch.as_mut());
+        std::iter::once(&mut self.launch).chain(others)
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        check_name(&self.kind)?;
+        check_name(&self.label)?;
+        let changes = self.overrides.iter().map(|it| (it.launch.as_ref(), &it.settings, &it.env));
+        for (launch, settings, env) in
+            changes.chain([(Some(&self.launch), &self.settings, &self.env)])
+        {
+            launch.map(Launch::check).transpose()?;
+            settings
+                .iter()
+                .try_for_each(|(setting, value)| setting.check(value.clone()).map(drop))?;
+            within("the number of variables", env.len(), &(0..=limits::VARIABLES))?;
+            env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        }
+        Ok(())
+    }
+}
+
 impl Launch {
+    /// Each of these ends up in a command line or a folder's name.
+    pub fn check(&self) -> Result<(), Invalid> {
+        match self {
+            Self::Package { version, .. } => check_version(version),
+            Self::Installed => Ok(()),
+            Self::Registered { name } => check_word(name),
+            Self::Archive { url, .. } | Self::Existing { url, .. } => parse_url(url).map(drop),
+            Self::Image { reference } => {
+                let plain =
+                    reference.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
+                if plain && reference.starts_with(char::is_alphanumeric) && reference.len() <= 500 {
+                    return Ok(());
+                }
+                Err(Invalid::new("an image is NAME, NAME:TAG or NAME@sha256:DIGEST"))
+            }
+        }
+    }
+
     pub fn url(&self) -> Option<&str> {
         match self {
             Self::Existing { url, .. } => Some(url),
@@ -42,6 +126,8 @@ pub struct Abilities {
     pub format: Option<Format>,
     pub split_files: bool,
     pub cache_off: bool,
+    pub native: bool,
+    pub native_depth: bool,
 }
 
 /// What an adapter declares, so that plans can be checked against it.
@@ -57,14 +143,25 @@ pub struct EngineKind {
 /// How an agent gets and starts an engine.
 #[derive(Clone, Copy, Debug)]
 pub struct PrivateKind {
+    pub registry: Registry,
     pub package: &'static str,
     /// The version that this release was tested with.
     pub version: &'static str,
     /// The platforms that have that version.
     pub platforms: &'static [&'static str],
+    /// The program that serves. Its build's other programs lie beside it.
     pub program: &'static str,
+    /// It can also come from a release archive or a container image.
+    pub has_releases: bool,
     pub settings: &'static [Setting],
     pub abilities: Abilities,
+}
+
+/// Where an engine's package is published.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Registry {
+    CondaForge,
+    Python,
 }
 
 /// What an engine said about itself once it ran.
@@ -78,6 +175,7 @@ pub struct EngineFacts {
     pub settings: Settings,
     pub served_model: Option<String>,
     pub command: Option<String>,
+    pub server: Option<String>,
 }
 
 /// Parses the address of a server or a download. Runs store it, so it may hold no password.
@@ -114,4 +212,15 @@ pub fn check_version(version: &str) -> Result<(), Invalid> {
     Err(Invalid::new(
         "a version looks like \"9222\" or \"0.24.0\", or is \"latest\" or \"installed\"",
     ))
+}
+
+pub(crate) fn check_variable(name: &str, value: &str) -> Result<(), Invalid> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !plain || !name.starts_with(|c: char| !c.is_ascii_digit()) {
+        return Err(Invalid(format!("`{name}` is not the name of an environment variable")));
+    }
+    if value.contains(char::is_control) || name.len() + value.len() > limits::VARIABLE_BYTES {
+        return Err(Invalid(format!("the value of {name} must be one line of at most 4 KiB")));
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     digest::Digest,
-    engine::{Abilities, Engine, EngineKind, Launch, PrivateKind},
+    engine::{Abilities, Engine, EngineKind, Launch, PrivateKind, Registry},
     jobs,
     machine::{Agent, Cpu, Hardware, Inventory},
     metrics::Tally,
@@ -15,13 +15,20 @@ use crate::{
     workload::{Arrival, Cache, Prompts, Sampling, Timeouts, Workload},
 };
 
-const ABILITIES: Abilities =
-    Abilities { format: Some(Format::Gguf), split_files: true, cache_off: true };
+const ABILITIES: Abilities = Abilities {
+    format: Some(Format::Gguf),
+    split_files: true,
+    cache_off: true,
+    native: true,
+    native_depth: true,
+};
 
 pub const CATALOG: &[EngineKind] = &[
     EngineKind {
         name: "llama-cpp",
         private: Some(PrivateKind {
+            registry: Registry::CondaForge,
+            has_releases: true,
             package: "llama.cpp",
             version: "9222",
             platforms: &["linux-64"],
@@ -69,7 +76,13 @@ pub fn engine(label: &str) -> Engine {
     Engine {
         kind: "llama-cpp".into(),
         label: label.into(),
-        launch: Launch::Package { version: "9222".into(), platforms: vec!["linux-64".into()] },
+        launch: Launch::Package {
+            version: "9222".into(),
+            platforms: vec!["linux-64".into()],
+            pinned: false,
+        },
+        env: Default::default(),
+        overrides: Vec::new(),
         settings: Default::default(),
         abilities: ABILITIES,
     }
@@ -91,6 +104,7 @@ pub fn workload() -> Workload {
         seed: 0,
         goodput: None,
         timeouts: Timeouts::default(),
+        dataset: None,
     }
 }
 
@@ -110,6 +124,7 @@ pub fn spec() -> RunSpec {
         engines: vec![engine("llama-cpp")],
         workloads: vec![workload()],
         plan: String::new(),
+        canary: None,
     }
 }
 
@@ -139,6 +154,7 @@ pub fn report(samples: u32) -> RoundReport {
         peak_memory_bytes: None,
         client_busy: 0.0,
         replies: Vec::new(),
+        canary_passed: 0,
         warnings: Vec::new(),
     }
 }

@@ -8,7 +8,10 @@ use crate::{
     machine::Agent,
     model::{Format, Model},
     run::RunSpec,
+    settings::Setting,
     text::Invalid,
+    warning::{Code, Warning},
+    workload::{Kind, Prompts, Workload},
 };
 
 /// A case on one agent. The numbers are positions in the run's spec.
@@ -18,12 +21,40 @@ pub struct Job {
     pub model: usize,
     /// Which of the model's sources the engine loads. An existing server loads none.
     pub source: Option<usize>,
-    pub engine: usize,
+    /// As this agent runs it.
+    pub engine: Engine,
     pub workload: usize,
     /// How many earlier jobs reach the same existing server. Jobs with the same turn send the same
     /// prompts, and no server is sent the same prompt twice.
     pub turn: usize,
     pub skipped: Option<String>,
+}
+
+impl Job {
+    /// Jobs that agree on this share one preparation. An existing server needs none.
+    pub fn preparation(&self) -> Option<(usize, usize, Format, Option<bool>)> {
+        let thinking = Setting::Thinking.flag_in(&self.engine.settings);
+        Some((self.model, self.source?, self.engine.abilities.format?, thinking))
+    }
+
+    /// Greedy answers do not change, so asking the questions again would only feign certainty.
+    pub fn rounds(&self, spec: &RunSpec) -> u32 {
+        if spec.workloads[self.workload].kind() == Kind::Accuracy { 1 } else { spec.rounds }
+    }
+
+    /// What can be doubted before anything has run.
+    pub fn warnings(&self, spec: &RunSpec) -> Vec<Warning> {
+        let loads_safetensors = self.engine.abilities.format == Some(Format::Safetensors);
+        let quantize = spec.models[self.model].quantize.as_ref().filter(|_| loads_safetensors);
+        let warn = |quantize| {
+            Warning::new(
+                Code::Unquantized,
+                format!("this engine loads the safetensors as they are, not as {quantize}"),
+                "for a like comparison, give it a [[model]] that is quantised already",
+            )
+        };
+        quantize.map(warn).into_iter().collect()
+    }
 }
 
 pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
@@ -39,17 +70,20 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
     for workload in 0..spec.workloads.len() {
         for (m, model) in spec.models.iter().enumerate() {
             for agent in agents {
-                for (e, engine) in spec.engines.iter().enumerate() {
-                    let server = server_of(engine, agent);
+                for engine in spec.engines.iter().map(|engine| engine.on(agent)) {
+                    let server = server_of(&engine, agent);
                     let turn =
                         servers.iter().filter(|other| server.as_ref() == Some(other)).count();
                     servers.extend(server);
-                    let (source, skipped) = match source_for(model, engine, agent) {
+                    let (source, skipped) = match check_build(&engine, agent)
+                        .and(check_native(&engine, &spec.workloads[workload]))
+                        .and_then(|()| source_for(model, &engine))
+                    {
                         Ok(source) => (source, None),
                         Err(reason) => (None, Some(reason)),
                     };
                     let agent = agent.name.clone();
-                    jobs.push(Job { agent, model: m, source, engine: e, workload, turn, skipped });
+                    jobs.push(Job { agent, model: m, source, engine, workload, turn, skipped });
                 }
             }
         }
@@ -59,10 +93,11 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
 
 /// Each round of each job that can run, as `(job, round)`. Every other round goes backwards
 /// (A B, B A, A B), so that a machine which drifts favours no case.
-pub fn interleave(jobs: &[Job], rounds: u32) -> Vec<(usize, u32)> {
+pub fn interleave(spec: &RunSpec, jobs: &[Job]) -> Vec<(usize, u32)> {
     let mut runnable: Vec<usize> = (0..jobs.len()).filter(|j| jobs[*j].skipped.is_none()).collect();
     let mut order = Vec::new();
-    for round in 1..=rounds {
+    for round in 1..=spec.rounds {
+        runnable.retain(|job| round <= jobs[*job].rounds(spec));
         order.extend(runnable.iter().map(|job| (*job, round)));
         runnable.reverse();
     }
@@ -76,22 +111,48 @@ fn server_of(engine: &Engine, agent: &Agent) -> Option<(String, Option<u16>)> {
     Some((host.to_owned(), url.port_or_known_default()))
 }
 
-/// The source that the engine would load on this agent, or why the pair cannot run.
-fn source_for(model: &Model, engine: &Engine, agent: &Agent) -> Result<Option<usize>, String> {
-    let (kind, name, inventory) = (&engine.kind, &model.name, &agent.inventory);
+fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {
+    let (kind, inventory) = (&engine.kind, &agent.inventory);
     match &engine.launch {
-        Launch::Existing { .. } => return Ok(None),
-        Launch::Package { version, platforms } if !platforms.contains(&inventory.platform) => {
-            return Err(format!(
-                "conda-forge has no {kind} {version} for {}; choose another version, or \
-                 version = \"installed\" for a build of your own",
+        Launch::Package { version, platforms, .. } if !platforms.contains(&inventory.platform) => {
+            Err(format!(
+                "there is no {kind} {version} for {}; choose another version, or add a build of your \
+             own with `regatta engine add`",
                 inventory.platform
-            ));
+            ))
         }
         Launch::Installed if inventory.installed.iter().all(|build| build.engine != *kind) => {
-            return Err(format!("{kind} is not on the PATH of agent {}", agent.name));
+            Err(format!("{kind} is not on the PATH of agent {}", agent.name))
         }
-        _ => {}
+        Launch::Registered { name }
+            if !inventory.registered.iter().any(|it| (&it.name, &it.engine) == (name, kind)) =>
+        {
+            Err(format!(
+                "agent {} has no {kind} build named {name}; run `regatta engine add {name} PATH` there",
+                agent.name
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_native(engine: &Engine, workload: &Workload) -> Result<(), String> {
+    let Prompts::Native { prompt_tokens, depth } = workload.prompts else { return Ok(()) };
+    let (kind, abilities) = (&engine.kind, engine.abilities);
+    if !abilities.native {
+        return Err(format!("{kind} has no benchmark tool of its own; use kind = \"fixed\""));
+    }
+    if !abilities.native_depth && (depth > 0 || prompt_tokens == 0 || workload.output_tokens == 0) {
+        return Err(format!("the benchmark tool of {kind} needs both lengths, and has no `depth`"));
+    }
+    Ok(())
+}
+
+/// The source that the engine would load, or why it cannot load the model.
+fn source_for(model: &Model, engine: &Engine) -> Result<Option<usize>, String> {
+    let (kind, name) = (&engine.kind, &model.name);
+    if engine.launch.url().is_some() {
+        return Ok(None);
     }
     let format = engine.abilities.format.ok_or_else(|| format!("{kind} needs a `url`"))?;
     let source = model.source_for(format).ok_or_else(|| {
@@ -119,7 +180,29 @@ mod tests {
         b.inventory.platform = "linux-riscv64".into();
         let jobs = expand(&spec, &[&a, &b]).unwrap();
         assert!(jobs[2].skipped.as_ref().unwrap().contains("no llama-cpp 9222 for linux-riscv64"));
-        assert_eq!(interleave(&jobs, 3), [(0, 1), (1, 1), (1, 2), (0, 2), (0, 3), (1, 3)]);
+        spec.rounds = 3;
+        assert_eq!(interleave(&spec, &jobs), [(0, 1), (1, 1), (1, 2), (0, 2), (0, 3), (1, 3)]);
+    }
+
+    #[test]
+    fn an_agent_gets_its_overrides_and_its_own_build_unless_a_version_is_pinned() {
+        let (mut spec, mut agent) = (fixtures::spec(), fixtures::agent("a"));
+        let threads = |selector: &str, count| crate::engine::Override {
+            agents: vec![selector.parse().unwrap()],
+            settings: [(Setting::Threads, crate::settings::Value::Number(count))].into(),
+            ..Default::default()
+        };
+        spec.engines[0].overrides = vec![threads("cores>=8", 8), threads("gpu=any", 1)];
+        let own =
+            crate::machine::RegisteredBuild { name: "sycl".into(), engine: "llama-cpp".into() };
+        agent.inventory.registered.push(own);
+        let engine = |spec: &RunSpec| expand(spec, &[&agent]).unwrap().remove(0).engine;
+        assert_eq!(Setting::Threads.number_in(&engine(&spec).settings), Some(8));
+        assert_eq!(engine(&spec).launch, Launch::Registered { name: "sycl".into() });
+        if let Launch::Package { pinned, .. } = &mut spec.engines[0].launch {
+            *pinned = true;
+        }
+        assert_eq!(engine(&spec).launch, spec.engines[0].launch);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 #[macro_use]
 mod keyword;
 
+pub mod canary;
 pub mod compare;
 pub mod digest;
 pub mod engine;
@@ -20,6 +21,7 @@ pub mod run;
 pub mod sample;
 pub mod selector;
 pub mod settings;
+pub mod slots;
 pub mod stats;
 pub mod task;
 pub mod text;

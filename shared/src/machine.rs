@@ -64,6 +64,27 @@ pub struct Inventory {
     pub cached: Vec<Digest>,
     pub renderer: Build,
     pub converters: Vec<Build>,
+    pub registered: Vec<RegisteredBuild>,
+    pub flavour: Flavour,
+}
+
+keyword! {
+    /// The kind of package that suits a machine.
+    #[derive(Default)]
+    pub enum Flavour {
+        Cuda = "cuda",
+        Metal = "metal",
+        Vulkan = "vulkan",
+        #[default]
+        Cpu = "cpu",
+    }
+}
+
+/// A build of the agent owner's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegisteredBuild {
+    pub name: String,
+    pub engine: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

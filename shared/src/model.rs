@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     digest::Digest,
-    engine::parse_url,
+    engine::{Engine, parse_url},
     text::{self, Invalid},
 };
 
@@ -69,9 +69,9 @@ impl Model {
         position(format).or_else(|| position(Format::Safetensors).filter(|_| converts))
     }
 
-    /// The type that `source` is converted to, if it is.
-    pub fn conversion_of(&self, source: &ModelSource) -> Option<&str> {
-        self.quantize.as_deref().filter(|_| source.format == Format::Safetensors)
+    /// The type that `source` is converted to for this engine, if it is.
+    pub fn conversion_for(&self, engine: &Engine, source: &ModelSource) -> Option<&str> {
+        self.quantize.as_deref().filter(|_| Some(source.format) != engine.abilities.format)
     }
 }
 
@@ -101,6 +101,13 @@ impl ModelFile {
         let name = &self.name;
         if name.is_empty() || name.starts_with(['.', '-']) || name.contains(['/', '\\', '\0']) {
             return Err(Invalid(format!("`{name}` is not a plain file name; rename the file")));
+        }
+        // Engines look for plug-ins in the folder that they run in, which is where these files go.
+        if [".so", ".dylib", ".py", ".pyc"]
+            .iter()
+            .any(|ending| name.to_lowercase().ends_with(ending))
+        {
+            return Err(Invalid(format!("`{name}` is code, which a model may not bring")));
         }
         match (&self.url, self.digest) {
             (Some(url), _) => parse_url(url).map(drop),
@@ -147,8 +154,8 @@ pub fn split_parts(name: &str) -> Vec<String> {
     parts().unwrap_or_else(|| vec![name.to_owned()])
 }
 
-/// Whether converting a safetensors folder needs this file.
-pub fn is_conversion_input(name: &str) -> bool {
+/// Whether a safetensors model needs this file. None of them is code.
+pub fn is_safetensors_part(name: &str) -> bool {
     const BESIDE_THE_WEIGHTS: [&str; 9] = [
         "config.json",
         "generation_config.json",
@@ -178,8 +185,8 @@ mod tests {
     }
 
     #[test]
-    fn a_file_name_cannot_leave_its_folder() {
-        for name in ["../x.gguf", "/etc/passwd", "", "-m"] {
+    fn a_file_can_neither_leave_its_folder_nor_be_code() {
+        for name in ["../x.gguf", "/etc/passwd", "", "-m", "libggml-cpu.so", "tokenizer.py"] {
             let digest = Some(Digest::of(""));
             let file = ModelFile { name: name.into(), size_bytes: None, digest, url: None };
             assert!(file.check().is_err(), "{name}");

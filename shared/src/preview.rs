@@ -7,7 +7,7 @@ use crate::{
     engine::{Engine, Launch},
     jobs::Job,
     machine::{Agent, Build},
-    model::ModelSource,
+    model::{Format, ModelSource},
     run::RunSpec,
     settings::Settings,
 };
@@ -44,7 +44,7 @@ impl Preview {
         let mut preview = Self::default();
         for job in jobs {
             let Some(agent) = agents.iter().find(|agent| agent.name == job.agent) else { continue };
-            let (engine, workload) = (&spec.engines[job.engine], &spec.workloads[job.workload]);
+            let (engine, workload) = (&job.engine, &spec.workloads[job.workload]);
             preview.jobs.push(JobPreview {
                 agent: job.agent.clone(),
                 model: spec.models[job.model].name.clone(),
@@ -62,18 +62,30 @@ impl Preview {
     }
 
     fn add_downloads(&mut self, spec: &RunSpec, job: &Job, agent: &Agent, alone: bool) {
-        let (model, engine) = (&spec.models[job.model], &spec.engines[job.engine]);
+        let (model, engine) = (&spec.models[job.model], &job.engine);
         let Some(source) = job.source.map(|source| &model.sources[source]) else { return };
         let inventory = &agent.inventory;
         let (this, preparer) = (Some(agent.name.as_str()), alone.then_some(agent.name.as_str()));
-        if let Launch::Package { version, .. } = &engine.launch {
-            let build = Build { engine: engine.kind.clone(), version: version.clone() };
-            self.add_package(this, agent, &build);
+        match &engine.launch {
+            Launch::Package { version, .. } => {
+                let build = Build { engine: engine.kind.clone(), version: version.clone() };
+                self.add_package(this, agent, &build);
+            }
+            Launch::Archive { url, digest } if !inventory.cached.contains(digest) => {
+                self.add(this, url.clone(), None)
+            }
+            Launch::Image { reference } => {
+                self.add(this, format!("the image {reference}, unless it has it"), None)
+            }
+            _ => {}
         }
-        if spec.engines.iter().all(|engine| engine.kind != inventory.renderer.engine) {
+        let needs_renderer = engine.abilities.format == Some(Format::Gguf);
+        if needs_renderer
+            && spec.engines.iter().all(|engine| engine.kind != inventory.renderer.engine)
+        {
             self.add_package(preparer, agent, &inventory.renderer);
         }
-        match model.conversion_of(source) {
+        match model.conversion_for(engine, source) {
             None => self.add_files(this, agent, source),
             Some(quantize) if inventory.cached.contains(&source.conversion_key(quantize)) => {}
             Some(quantize) => {
@@ -91,7 +103,7 @@ impl Preview {
 
     fn add_package(&mut self, by: Option<&str>, agent: &Agent, build: &Build) {
         if !agent.inventory.packages.contains(build) {
-            self.add(by, format!("{build} from conda-forge"), None);
+            self.add(by, build.to_string(), None);
         }
     }
 
@@ -116,8 +128,11 @@ fn build_on(agent: &Agent, engine: &Engine) -> Option<String> {
     match &engine.launch {
         Launch::Existing { url, .. } => Some(url.clone()),
         Launch::Package { version, .. } => {
-            Some(format!("{version} (conda-forge, {})", inventory.platform))
+            Some(format!("{version} ({}, {})", inventory.flavour, inventory.platform))
         }
+        Launch::Registered { name } => Some(format!("{name} (the agent's own)")),
+        Launch::Archive { url, .. } => url.rsplit('/').next().map(str::to_owned),
+        Launch::Image { reference } => Some(reference.clone()),
         Launch::Installed => {
             let build = inventory.installed.iter().find(|build| build.engine == engine.kind)?;
             Some(format!("{} (on the PATH)", build.version))

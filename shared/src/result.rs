@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    canary::CanaryResult,
     digest::Digest,
-    engine::EngineFacts,
+    engine::{EngineFacts, Variables},
     jobs::Job,
     machine::Hardware,
     metrics::{Figure, Metric, Source, Tally},
     model::Recipe,
     run::{RunSpec, Status},
-    sample::ErrorKind,
+    sample::{ErrorKind, Grade},
     settings::Settings,
     stats::Interval,
     task::Reply,
@@ -50,6 +51,17 @@ pub struct JobResult {
     pub workload_spec: Workload,
     pub hardware: Hardware,
     pub replies: Vec<Reply>,
+    pub env: Variables,
+    pub grades: Option<Grades>,
+    pub canary: Option<CanaryResult>,
+}
+
+/// How the questions of an `accuracy` workload were answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grades {
+    pub counts: BTreeMap<Grade, u64>,
+    /// A character a question: `1` if correct, `0` if not, and `-` if it got no reply.
+    pub marks: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,7 +91,7 @@ pub struct RoundFigures {
 impl JobResult {
     /// The result of a job that has measured nothing yet.
     pub fn new(id: String, spec: &RunSpec, job: &Job, hardware: Hardware) -> Self {
-        let (model, engine) = (&spec.models[job.model], &spec.engines[job.engine]);
+        let (model, engine) = (&spec.models[job.model], &job.engine);
         let workload = &spec.workloads[job.workload];
         let mut result = Self {
             job: id,
@@ -109,6 +121,9 @@ impl JobResult {
             workload_spec: workload.clone(),
             hardware,
             replies: Vec::new(),
+            env: engine.env.clone(),
+            grades: None,
+            canary: None,
         };
         // Every metric is there from the start, as unknown, so that the JSON has one shape.
         Tally::new(workload.clone()).finish(&mut result);

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    canary::Canary,
     digest::Digest,
-    engine::{Engine, Launch, check_version, parse_url},
+    engine::Engine,
     limits,
     machine::Progress,
     model::{Model, ModelFile, quantization},
@@ -24,6 +25,7 @@ pub struct RunSpec {
     pub engines: Vec<Engine>,
     pub workloads: Vec<Workload>,
     pub plan: String,
+    pub canary: Option<Canary>,
 }
 
 keyword! {
@@ -72,6 +74,7 @@ pub struct RunState {
     pub tasks_total: u32,
     pub activities: Vec<Activity>,
     pub waiting_for: Vec<String>,
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,18 +110,8 @@ impl RunSpec {
                 source.files.iter().try_for_each(ModelFile::check)?;
             }
         }
-        for engine in &self.engines {
-            check_name(&engine.kind)?;
-            check_name(&engine.label)?;
-            match &engine.launch {
-                Launch::Package { version, .. } => check_version(version)?,
-                Launch::Existing { url, .. } => drop(parse_url(url)?),
-                Launch::Installed => {}
-            }
-            for (setting, value) in &engine.settings {
-                setting.check(value.clone())?;
-            }
-        }
+        self.engines.iter().try_for_each(Engine::check)?;
+        self.canary.iter().try_for_each(Canary::check)?;
         self.workloads.iter().try_for_each(Workload::check)
     }
 

@@ -27,6 +27,26 @@ pub struct Sample {
     pub finish_reason: Option<String>,
     pub error_kind: Option<ErrorKind>,
     pub error_message: Option<String>,
+    pub grade: Option<Grade>,
+}
+
+impl Sample {
+    /// Whether the reply was stopped by a limit, and not by the model.
+    pub fn hit_a_limit(&self) -> bool {
+        self.finish_reason.as_deref() == Some("length")
+    }
+}
+
+keyword! {
+    /// What became of a question.
+    pub enum Grade {
+        Correct = "correct",
+        Wrong = "wrong",
+        /// The reply reached its limit before it gave an answer.
+        CutOff = "cut_off",
+        /// The reply ended by itself, with no answer in the form that was asked for.
+        Unanswered = "unanswered",
+    }
 }
 
 keyword! {

@@ -63,7 +63,11 @@ pub fn select<'a>(
 impl Selector {
     fn picks(&self, status: &AgentStatus) -> bool {
         let by_name = self.conditions.iter().any(|c| matches!(c, Condition::Name(_)));
-        (status.online || by_name) && self.conditions.iter().all(|c| c.holds(&status.agent))
+        (status.online || by_name) && self.matches(&status.agent)
+    }
+
+    pub fn matches(&self, agent: &Agent) -> bool {
+        self.conditions.iter().all(|condition| condition.holds(agent))
     }
 }
 

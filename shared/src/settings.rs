@@ -21,6 +21,13 @@ keyword! {
         FlashAttention = "flash_attention",
         CacheTypeK = "cache_type_k",
         CacheTypeV = "cache_type_v",
+        ContinuousBatching = "continuous_batching",
+        /// How eagerly threads spin while they wait for work, from 0 to 100.
+        Poll = "poll",
+        /// MiB of RAM for the prompts of earlier requests.
+        CacheRam = "cache_ram",
+        Thinking = "thinking",
+        Backend = "backend",
     }
 }
 
@@ -35,24 +42,48 @@ pub enum Value {
 const CACHE_TYPES: &[&str] =
     &["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"];
 
+const BACKENDS: &[&str] = &["cpu", "gpu"];
+
 impl Setting {
     /// The value in its usual spelling, if this setting can take it.
     pub fn check(self, value: Value) -> Result<Value, Invalid> {
-        let (least, most) = match (self, &value) {
-            (Self::FlashAttention, Value::Flag(_)) => return Ok(value),
-            (Self::FlashAttention, _) => return Err(Invalid(format!("`{self}` is true or false"))),
-            (Self::CacheTypeK | Self::CacheTypeV, _) => {
-                let found = text::one_of(&value.to_string(), CACHE_TYPES)?;
-                return Ok(Value::Word(CACHE_TYPES[found].to_owned()));
+        let word = |words: &[&str]| {
+            Ok(Value::Word(words[text::one_of(&value.to_string(), words)?].to_owned()))
+        };
+        let (least, most) = match self {
+            Self::FlashAttention | Self::ContinuousBatching | Self::Thinking => {
+                return match value.to_string().to_lowercase().as_str() {
+                    "true" | "on" => Ok(Value::Flag(true)),
+                    "false" | "off" => Ok(Value::Flag(false)),
+                    _ => Err(Invalid(format!("`{self}` is true or false"))),
+                };
             }
-            (Self::Parallel | Self::Threads, _) => (1, 4_096),
-            (Self::Context, _) => (1, 1 << 28),
-            (Self::GpuLayers, _) => (0, 9_999),
-            (Self::Batch | Self::MicroBatch, _) => (1, 1 << 20),
+            Self::CacheTypeK | Self::CacheTypeV => return word(CACHE_TYPES),
+            Self::Backend => return word(BACKENDS),
+            Self::Parallel | Self::Threads => (1, 4_096),
+            Self::Context => (1, 1 << 28),
+            Self::GpuLayers => (0, 9_999),
+            Self::Batch | Self::MicroBatch => (1, 1 << 20),
+            Self::Poll => (0, 100),
+            Self::CacheRam => (0, 1 << 24),
         };
         match value {
             Value::Number(number) if (least..=most).contains(&number) => Ok(value),
             _ => Err(Invalid(format!("`{self}` is a whole number from {least} to {most}"))),
+        }
+    }
+
+    pub fn flag_in(self, settings: &Settings) -> Option<bool> {
+        match settings.get(&self)? {
+            Value::Flag(flag) => Some(*flag),
+            _ => None,
+        }
+    }
+
+    pub fn word_in(self, settings: &Settings) -> Option<&str> {
+        match settings.get(&self)? {
+            Value::Word(word) => Some(word),
+            _ => None,
         }
     }
 
@@ -75,6 +106,6 @@ impl fmt::Display for Value {
 }
 
 /// `parallel=4 threads=8`.
-pub fn describe(settings: &Settings) -> String {
+pub fn describe<K: fmt::Display, V: fmt::Display>(settings: &BTreeMap<K, V>) -> String {
     settings.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
 }

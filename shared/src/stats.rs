@@ -51,6 +51,29 @@ fn quantile(sorted: &[f64], q: f64) -> Option<f64> {
     Some(below + (above - below) * rank.fract())
 }
 
+/// The normal distribution's 97.5th percentile.
+const Z: f64 = 1.959_963_984_540_054;
+
+/// A share with Wilson's interval, which stays sound near none and all.
+pub fn share(count: u64, total: u64) -> Option<Interval> {
+    let (n, estimate) = (total as f64, count as f64 / total as f64);
+    let middle = (estimate + Z * Z / (2.0 * n)) / (1.0 + Z * Z / n);
+    let reach = Z / (n + Z * Z) * (n * estimate * (1.0 - estimate) + Z * Z / 4.0).sqrt();
+    let (low, high) =
+        ((middle - reach).max(0.0).min(estimate), (middle + reach).min(1.0).max(estimate));
+    (total > 0).then_some(Interval { estimate, low, high })
+}
+
+/// How much a share changed over `total` pairs, of which some gained and some lost. The interval is
+/// Agresti and Min's (2005), which is not empty even when no pair differs.
+pub fn paired_difference(gained: u64, lost: u64, total: u64) -> Option<Interval> {
+    let (change, differing, n) =
+        (gained as f64 - lost as f64, (gained + lost + 1) as f64, total as f64 + 2.0);
+    let reach = Z * (differing - change * change / n).sqrt() / n;
+    let (low, high) = ((change / n - reach).max(-1.0), (change / n + reach).min(1.0));
+    (total > 0).then_some(Interval { estimate: change / total as f64, low, high })
+}
+
 /// A mean of logarithms and how well it is known. Speeds and times vary by factors, so their
 /// logarithms are what is near normal, and an interval made from them cannot go below zero.
 #[derive(Clone, Copy, Debug)]
@@ -134,6 +157,16 @@ mod tests {
         assert_near(Some(one.high), 121.7075019, 1e-6);
         assert_near(Some(ratio.low), 1.0036949, 1e-6);
         assert_near(Some(ratio.high), 1.1534339, 1e-6);
+    }
+
+    /// The first is from `scipy.stats.binomtest(80, 100).proportion_ci(method="wilson")`.
+    #[test]
+    fn shares_have_intervals_even_at_the_extremes() {
+        assert_near(share(80, 100).map(|it| it.low), 0.7111708, 1e-6);
+        assert_near(share(80, 100).map(|it| it.high), 0.8666331, 1e-6);
+        assert_near(share(0, 10).map(|it| it.high), 0.2775328, 1e-6);
+        assert_near(paired_difference(0, 0, 100).map(|it| it.high), 0.0192153, 1e-6);
+        assert_eq!((share(0, 0), paired_difference(0, 0, 0)), (None, None));
     }
 
     proptest! {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    canary::{Canary, CanaryResult},
     digest::Digest,
     engine::{Engine, EngineFacts},
     model::{ModelFile, ModelSource, Weights},
@@ -30,6 +31,7 @@ pub struct Preparation {
     pub converted: Option<Weights>,
     pub workloads: Vec<Workload>,
     pub engines: Vec<Engine>,
+    pub canary: Option<Canary>,
 }
 
 /// One measurement on a freshly started engine.
@@ -41,14 +43,21 @@ pub struct Round {
     pub weights: Option<Weights>,
     pub input: Option<Input>,
     pub marker_seed: u64,
+    pub run: String,
+    pub canary: Option<Canary>,
+    pub canary_input: Option<Input>,
+    pub warnings: Vec<Warning>,
 }
 
 /// A workload rendered with one model's template and tokenizer.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
     pub digest: Digest,
     /// The context that one slot needs for it, within the model's limit.
     pub slot_tokens: u32,
+    /// How many measured prompts have 0 to 255 tokens, 256 to 511, and so on.
+    pub lengths: Vec<u32>,
+    pub ignores_thinking: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,19 +66,22 @@ pub enum Outcome {
     Measured(Box<RoundReport>),
     Failed(String),
     Skipped(String),
+    /// The canary failed, so nothing was measured.
+    Rejected(CanaryResult),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prepared {
     pub weights: Weights,
-    /// One for each workload, in order.
+    /// One for each workload, in order, or none if the engines apply the template themselves.
     pub inputs: Vec<Input>,
+    pub canary_input: Option<Input>,
 }
 
 impl Prepared {
     pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
         let files = self.weights.files.iter().filter_map(ModelFile::artifact);
-        files.chain(self.inputs.iter().map(|input| input.digest))
+        files.chain(self.inputs.iter().chain(&self.canary_input).map(|input| input.digest))
     }
 }
 
@@ -84,6 +96,7 @@ pub struct RoundReport {
     /// The share of the round that the measuring thread spent working, not waiting.
     pub client_busy: f64,
     pub replies: Vec<Reply>,
+    pub canary_passed: u32,
     pub warnings: Vec<Warning>,
 }
 

@@ -61,6 +61,15 @@ pub fn one_line(text: &str) -> String {
     printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
+/// What follows a reply's `<think>` block. A reply that never closes the block has no answer.
+pub fn without_reasoning(reply: &str) -> &str {
+    match reply.rsplit_once("</think>") {
+        Some((_, answer)) => answer,
+        None if reply.trim_start().starts_with("<think>") => "",
+        None => reply,
+    }
+}
+
 /// A size in binary units, such as `1.78 GiB`.
 pub fn bytes(count: u64) -> String {
     let (mut size, mut unit) = (count as f64, "B");

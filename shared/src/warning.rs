@@ -31,6 +31,10 @@ keyword! {
         SettingChanged = "setting_changed",
         ModelName = "model_name",
         EngineChanged = "engine_changed",
+        Unquantized = "unquantized",
+        QueuedRequests = "queued_requests",
+        HiddenReasoning = "hidden_reasoning",
+        MissingAnswers = "missing_answers",
     }
 }
 
@@ -43,6 +47,12 @@ impl Warning {
 impl Code {
     /// Whether the figures may be the instrument's and not the engine's, so no verdict can rest on them.
     pub fn disturbs(self) -> bool {
-        matches!(self, Self::ClientLimited | Self::BufferedStream | Self::EngineChanged)
+        matches!(
+            self,
+            Self::ClientLimited
+                | Self::BufferedStream
+                | Self::EngineChanged
+                | Self::HiddenReasoning
+        )
     }
 }

@@ -1,10 +1,8 @@
 //! Mistakes end with exit code 2 before anything starts, and say how to mend them.
 
-use std::path::Path;
-
 use regatta_testkit::free_port;
 
-use crate::harness::{User, assert_has};
+use crate::harness::{User, assert_has, sample};
 
 const PLAN: &str = "[[model]]\nsource = 'm.gguf'\n\n[[engine]]\nkind = 'llama-cpp'\n\n[[workload]]\nkind = 'serving'\n";
 const ENTRY: &str = r#"{"conversations": [{"from": "human", "value": "Hi"}]}"#;
@@ -84,7 +82,7 @@ fn check_shows_builds_skips_and_downloads_and_fetches_nothing() {
         .run("check plan.toml --json")
         .exits(0)
         .json();
-    assert_has(&checked["jobs"][0]["build"], "9222 (conda-forge");
+    assert_has(&checked["jobs"][0]["build"], "9222 (");
     assert_has(&checked["jobs"][1]["skipped"], "ollama is not on the PATH");
     assert_has(&checked["jobs"][2]["skipped"], "needs a .gguf file");
     assert_eq!(
@@ -96,14 +94,8 @@ fn check_shows_builds_skips_and_downloads_and_fetches_nothing() {
 
 #[test]
 fn real_sharegpt_files_load() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/sharegpt");
-    let Ok(files) = folder.read_dir() else {
-        assert!(std::env::var_os("CI").is_none(), "{} is missing", folder.display());
-        // Written past the test runner's capture, so that it is seen.
-        let note = b"skipped real_sharegpt_files_load: other people's sample files are not here\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
-    };
-    let user = user();
+    let Some(folder) = sample("sharegpt") else { return };
+    let (user, files) = (user(), folder.read_dir().unwrap());
     let count = |file: std::fs::DirEntry| {
         user.write("plan.toml", format!("{PLAN}dataset = '{}'", file.path().display()));
         let page = user.run("check plan.toml").exits(0).stdout;

@@ -161,6 +161,14 @@ impl Response {
         ));
     }
 
+    pub(crate) fn file(&mut self, bytes: &[u8]) {
+        self.send(format!(
+            "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+            bytes.len()
+        ));
+        self.send(bytes);
+    }
+
     /// The head, and a chunk that gives only the role.
     pub(crate) fn begin(&mut self) {
         self.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n");

@@ -76,6 +76,18 @@ impl User {
         self
     }
 
+    pub(crate) fn write_program(&self, name: &str, script: &str) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        // A child that another test forks meanwhile would hold the file open, and it could not be run.
+        let write = Command::new("sh")
+            .args(["-c", r#"printf '#!/bin/sh\n%s' "$1" > "$0" && chmod +x "$0""#])
+            .arg(self.path(name))
+            .arg(script)
+            .status();
+        assert!(write.unwrap().success());
+        self
+    }
+
     /// The arguments are split at spaces.
     pub(crate) fn start(&self, line: &str) -> Running {
         static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -211,6 +223,24 @@ pub(crate) fn warnings(result: &Value) -> Vec<&str> {
         .iter()
         .map(|warning| warning["code"].as_str().unwrap());
     codes.filter(|code| !["client_limited", "low_concurrency"].contains(code)).collect()
+}
+
+/// Sample data that lies beside the project. Without it the test says that it was skipped.
+pub(crate) fn sample(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
+    if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
+        // Written past the test runner's capture, so that it is seen.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let note = format!("skipped {test}: the sample {name} is not beside the project\n");
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    }
+    path.canonicalize().ok()
+}
+
+/// The folder with the pinned llama.cpp's programs.
+pub(crate) fn llama_cpp() -> PathBuf {
+    regatta_testkit::install("llama.cpp", "9222", "cpu*")
 }
 
 /// SmolLM2 as a GGUF file, converted by Regatta itself the first time.

@@ -4,8 +4,13 @@ mod fake;
 mod harness;
 
 mod bad_input;
+mod builds;
+mod checked;
+mod datasets;
 mod downloads;
 mod engines;
 mod fleet;
 mod instrument;
+mod python_engines;
 mod servers;
+mod shipped;

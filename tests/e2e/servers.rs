@@ -199,3 +199,64 @@ fn names_and_replies_stay_text_and_the_table_fits() {
         );
     }
 }
+
+/// As vLLM and SGLang are documented to behave: a chunk holds several tokens, and each has its
+/// own way to give its version and to refuse a long prompt.
+fn gpu_server(owner: &'static str) -> Fake {
+    Fake::start(move |request, response| match (owner, request.path.as_str()) {
+        (_, "/v1/models") => response.json(
+            200,
+            &json!({"data": [{"id": "fake", "owned_by": owner, "max_model_len": 4096}]}),
+        ),
+        ("vllm", "/version") => response.json(200, &json!({"version": "0.35.0"})),
+        ("sglang", "/get_server_info") => {
+            response.json(200, &json!({"version": "1.0.1", "api_key": "hush"}))
+        }
+        (_, "/v1/chat/completions") if request.number == 2 => {
+            let error = json!({"object": "error", "message": "This model's maximum context length is 4096 tokens", "code": 400});
+            response.json(400, &if owner == "vllm" { json!({"error": error}) } else { error });
+        }
+        (_, "/v1/chat/completions") => {
+            let output = if request.body["ignore_eos"] == true { 8 } else { 1 };
+            response.begin();
+            (0..output / 2).for_each(|_| _ = response.token(" two tokens"));
+            let input = request.prompt().split_whitespace().count();
+            let details = (owner == "sglang").then(|| json!({"cached_tokens": 3}));
+            response.end(json!({"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": details}));
+        }
+        _ => response.json(404, &json!({})),
+    })
+}
+
+#[test]
+fn vllm_and_sglang_are_recognised_and_used_in_their_own_ways() {
+    for (owner, version, cached) in [("vllm", "0.35.0", json!(null)), ("sglang", "1.0.1", json!(6))]
+    {
+        let server = gpu_server(owner);
+        let plan =
+            server.plan(1, "kind = 'fixed'\nprompt_tokens = 64\noutput_tokens = 8\nrequests = 3");
+        let output = User::new()
+            .run_plan(&plan.replace("[[workload]]", "settings.thinking = false\n[[workload]]"))
+            .exits(0);
+        let (result, facts) = (output.result(), &output.result()["engine_facts"]);
+        assert_eq!(
+            [&facts["server"], &facts["version"], &facts["settings"]["context"]],
+            [&json!(owner), &json!(version), &json!(4096)]
+        );
+        assert_eq!(
+            (&result["tokens"]["output"], &result["tokens"]["cached"]),
+            (&json!(16), &cached)
+        );
+        assert_eq!(result["requests"]["errors"], json!({"context_overflow": 1}));
+        assert!(!output.stdout.contains("hush"));
+
+        let bodies: Vec<_> =
+            server.requests().into_iter().map(|it| it.body).filter(|it| it.is_object()).collect();
+        let salts: std::collections::BTreeSet<_> =
+            bodies.iter().filter_map(|it| it["cache_salt"].as_str()).collect();
+        assert_eq!(
+            (salts.len(), &bodies[0]["chat_template_kwargs"]),
+            (4, &json!({"enable_thinking": false}))
+        );
+    }
+}

@@ -1,7 +1,8 @@
 //! A program and all that it starts, stopped as one.
 
 use std::{
-    io,
+    ffi::OsString,
+    io::{self, Write as _},
     os::unix::process::CommandExt as _,
     process::{Child, Command, ExitStatus, Stdio},
     thread,
@@ -20,16 +21,26 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// A process group. It is killed when this is dropped, or when this process dies in any way.
 pub struct ProcessGroup {
     leader: Child,
-    /// A shell that kills the group once its input closes. Gone when the group has been stopped.
+    /// A shell that kills the group if its input closes without a line. Gone when the group has been stopped.
     watchdog: Option<Child>,
 }
 
 impl ProcessGroup {
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
+    pub fn spawn(command: Command) -> io::Result<Self> {
+        Self::with_cleanup(command, &[])
+    }
+
+    /// `cleanup` is a command line to run once the group has gone, however it goes.
+    pub fn with_cleanup(mut command: Command, cleanup: &[OsString]) -> io::Result<Self> {
         let mut leader = command.stdin(Stdio::null()).process_group(0).spawn()?;
         // In a group of its own, so that Ctrl-C does not take it before it has done its job.
         let watchdog = Command::new("/bin/sh")
-            .args(["-c", "read -r _; kill -s KILL -- \"-$0\"", &leader.id().to_string()])
+            .args([
+                "-c",
+                "read -r _ || kill -s KILL -- \"-$0\"; exec \"$@\"",
+                &leader.id().to_string(),
+            ])
+            .args(cleanup)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -58,6 +69,11 @@ impl ProcessGroup {
         self.wait(grace, || killpg(group, None).is_err());
         let _ = killpg(group, Signal::SIGKILL);
         self.wait(KILL_WAIT, || true);
+        let _ = watchdog.stdin.take().map(|mut input| input.write_all(b"\n"));
+        let deadline = Instant::now() + KILL_WAIT;
+        while matches!(watchdog.try_wait(), Ok(None)) && Instant::now() < deadline {
+            thread::sleep(LOOK_EVERY);
+        }
         let _ = watchdog.kill().and_then(|()| watchdog.wait());
     }
 

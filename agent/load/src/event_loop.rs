@@ -134,7 +134,7 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
             }
         }
         self.summary.busy = busy.as_secs_f64() / began.elapsed().max(TICK).as_secs_f64();
-        self.summary.replies.sort_by_key(|reply| reply.request);
+
         Ok(self.summary)
     }
 
@@ -228,10 +228,9 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
             stream.has_ended()
         });
         let Some(stream) = ended else { return };
-        let (sample, reply) = stream.finish(self.endpoint);
-        self.free.push_back((slot, Duration::from_nanos(sample.ended_ns)));
+        let exchange = stream.finish(self.endpoint);
+        self.free.push_back((slot, Duration::from_nanos(exchange.sample.ended_ns)));
         self.summary.samples += 1;
-        self.summary.replies.extend(reply);
-        self.mailbox.put(sample);
+        self.mailbox.put(exchange);
     }
 }

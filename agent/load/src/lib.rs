@@ -24,7 +24,6 @@ pub use endpoint::{ApiKey, Endpoint, tls_builder};
 pub use event_loop::run;
 use regatta_shared::{
     sample::Sample,
-    task::Reply,
     workload::{Arrival, Timeouts, Workload},
 };
 
@@ -59,21 +58,27 @@ pub struct Request {
     pub prompt_tokens: Option<u32>,
     /// The prompt has opened a `<think>` block, so the reply starts as reasoning.
     pub thinking: bool,
-    /// The start of the prompt, if the start of the reply is to be kept beside it.
-    pub excerpt: Option<String>,
+    pub keep_text: bool,
+}
+
+/// A request that has ended.
+pub struct Exchange {
+    pub sample: Sample,
+    /// What was generated, with any reasoning in `<think>` tags. Empty unless it was to be kept.
+    pub text: String,
 }
 
 /// All that the measuring thread shares with others. Using it never wakes a thread.
 #[derive(Default)]
 pub struct Mailbox {
-    samples: Mutex<Vec<Sample>>,
+    ended: Mutex<Vec<Exchange>>,
     stopped: AtomicBool,
 }
 
 impl Mailbox {
-    /// The samples that have come since the last call.
-    pub fn take(&self) -> Vec<Sample> {
-        std::mem::take(&mut self.samples.lock().unwrap_or_else(PoisonError::into_inner))
+    /// The requests that have ended since the last call.
+    pub fn take(&self) -> Vec<Exchange> {
+        std::mem::take(&mut self.ended.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Makes the load end within a few milliseconds, with its connections closed.
@@ -81,8 +86,8 @@ impl Mailbox {
         self.stopped.store(true, Ordering::Relaxed);
     }
 
-    fn put(&self, sample: Sample) {
-        self.samples.lock().unwrap_or_else(PoisonError::into_inner).push(sample);
+    fn put(&self, exchange: Exchange) {
+        self.ended.lock().unwrap_or_else(PoisonError::into_inner).push(exchange);
     }
 
     fn check(&self) -> io::Result<()> {
@@ -97,5 +102,4 @@ pub struct Summary {
     pub samples: u32,
     /// The share of the time that the thread spent working, not waiting.
     pub busy: f64,
-    pub replies: Vec<Reply>,
 }

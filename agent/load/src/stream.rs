@@ -7,12 +7,11 @@ use std::{
 
 use regatta_shared::{
     sample::{ErrorKind, Sample},
-    task::Reply,
     workload::Timeouts,
 };
 
 use crate::{
-    Endpoint, Request,
+    Endpoint, Exchange, Request,
     connection::Connection,
     decode::{Decoder, Failure},
     endpoint::CONNECT_TIMEOUT,
@@ -32,7 +31,6 @@ pub(crate) struct Stream {
     last_arrival_ns: u64,
     decoder: Decoder,
     sample: Sample,
-    excerpt: Option<String>,
 }
 
 impl Stream {
@@ -44,7 +42,7 @@ impl Stream {
         endpoint: &Endpoint,
         connect: impl FnOnce() -> io::Result<Connection>,
     ) -> io::Result<Self> {
-        let Request { body, prompt_bytes, prompt_tokens, thinking, excerpt } = request;
+        let Request { body, prompt_bytes, prompt_tokens, thinking, keep_text } = request;
         let planned_ns = planned.as_nanos() as u64;
         let mut stream = Self {
             start,
@@ -52,7 +50,7 @@ impl Stream {
             message: endpoint.message(&body)?,
             opened_ns: since(start, Instant::now()),
             last_arrival_ns: 0,
-            decoder: Decoder::new(endpoint.protocol, thinking, excerpt.is_some()),
+            decoder: Decoder::new(endpoint.protocol, thinking, keep_text),
             sample: Sample {
                 request: index,
                 planned_ns,
@@ -60,7 +58,6 @@ impl Stream {
                 prompt_tokens,
                 ..Sample::default()
             },
-            excerpt,
         };
         match connect() {
             Ok(connection) => stream.connection = Some(connection),
@@ -166,19 +163,14 @@ impl Stream {
     }
 
     /// Closes the connection.
-    pub(crate) fn finish(mut self, endpoint: &Endpoint) -> (Sample, Option<Reply>) {
+    pub(crate) fn finish(mut self, endpoint: &Endpoint) -> Exchange {
         const MESSAGE_CHARS: usize = 500;
         let text = self.decoder.finish(&mut self.sample);
         let mut sample = self.sample;
         let safe = |text, limit| regatta_shared::text::shorten(&endpoint.redact(text), limit);
         sample.error_message = sample.error_message.map(|message| safe(message, MESSAGE_CHARS));
         sample.finish_reason = sample.finish_reason.map(|reason| safe(reason, 40));
-        let reply = self.excerpt.map(|prompt| Reply {
-            request: sample.request,
-            prompt,
-            text: endpoint.redact(text),
-        });
-        (sample, reply)
+        Exchange { sample, text: endpoint.redact(text) }
     }
 }
 

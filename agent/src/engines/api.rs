@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use super::readback::between;
 use crate::provision::{http, read_body, root_cause};
 
 const GET_TIMEOUT: Duration = Duration::from_secs(30);
@@ -21,7 +22,7 @@ const BODY_BYTES: usize = 64 << 20;
 pub(crate) struct Api {
     client: reqwest::Client,
     base: Url,
-    pub(super) key: Option<ApiKey>,
+    pub(crate) key: Option<ApiKey>,
 }
 
 /// The server answered, but not with success.
@@ -92,7 +93,9 @@ impl Api {
         if status.is_success() {
             return Ok(redact(body));
         }
-        let message = serde_json::from_str(&body).map_or(body, |json| message_of(&json));
+        // Python's own server puts the cause in a web page.
+        let in_page = between(&body, "<p>Message: ", '<').unwrap_or(&body).to_owned();
+        let message = serde_json::from_str(&body).map_or(in_page, |json| message_of(&json));
         Err(Refused { status, message: excerpt(&redact(message)) }.into())
     }
 }

@@ -6,30 +6,37 @@
 use std::{fs, path::PathBuf, sync::Arc, time::Instant};
 
 use anyhow::{Context as _, bail, ensure};
-use futures_util::future::BoxFuture;
-use regatta_load::decode::Protocol;
+use regatta_load::{ApiKey, decode::Protocol};
 use regatta_shared::{
-    engine::{Abilities, EngineFacts, EngineKind, PrivateKind},
+    engine::{Abilities, EngineFacts, EngineKind, PrivateKind, Registry},
     model::Format,
-    settings::{Setting, Value},
+    settings::{Setting, Settings, Value},
+    slots::CONTEXT_STEP,
     task::Round,
     text,
     warning::{Code, Warning},
     workload::Cache,
 };
 use serde_json::{Map, Value as Json, json};
+use url::Url;
 
 use super::{
-    Adapter, Api, Form, Program, Ready, Sizing, TOP_K, Target,
+    Adapter, Api, Ask, Form, Pending, Ready, TOP_K, Target,
     readback::{between, cpu_features, number_after},
 };
-use crate::task::{LocalFile, Process, Site, command};
+use crate::{
+    builds::Program,
+    task::{LocalFile, Process, Site},
+};
 
+pub(crate) const NAME: &str = "ollama";
 pub(crate) const PRIVATE: PrivateKind = PrivateKind {
+    registry: Registry::CondaForge,
     package: "ollama",
     version: "0.24.0",
     platforms: &["linux-64", "linux-aarch64", "osx-arm64", "osx-64"],
     program: "ollama",
+    has_releases: false,
     settings: &[
         Setting::Parallel,
         Setting::Context,
@@ -37,71 +44,97 @@ pub(crate) const PRIVATE: PrivateKind = PrivateKind {
         Setting::GpuLayers,
         Setting::Batch,
         Setting::FlashAttention,
+        Setting::CacheTypeK,
+        Setting::CacheTypeV,
+        Setting::Thinking,
     ],
-    abilities: Abilities { format: Some(Format::Gguf), split_files: false, cache_off: false },
+    abilities: Abilities {
+        format: Some(Format::Gguf),
+        split_files: false,
+        cache_off: false,
+        native: false,
+        native_depth: false,
+    },
 };
 
 /// The settings that travel with a request. The others are fixed when a server starts.
 const PER_REQUEST: &[Setting] =
-    &[Setting::Context, Setting::Threads, Setting::GpuLayers, Setting::Batch];
+    &[Setting::Context, Setting::Threads, Setting::GpuLayers, Setting::Batch, Setting::Thinking];
 /// The name under which a private server knows its one model.
 const MODEL: &str = "regatta";
 /// The least context asked of the user's server, where prompts cannot be counted beforehand.
 const USUAL_CONTEXT: u32 = 4_096;
 
-pub(crate) struct Ollama;
+pub(super) struct Ollama;
 
 impl Adapter for Ollama {
     fn kind(&self) -> EngineKind {
-        EngineKind { name: "ollama", private: Some(PRIVATE), existing: Some(PER_REQUEST) }
+        EngineKind { name: NAME, private: Some(PRIVATE), existing: Some(PER_REQUEST) }
     }
 
     fn version_in(&self, output: &str) -> Option<String> {
         between(output, "version is", '\n').map(str::to_owned)
     }
 
-    fn start<'a>(&self, site: &'a Site, round: &'a Round) -> BoxFuture<'a, anyhow::Result<Ready>> {
-        Box::pin(async move {
-            match super::existing(site, &round.engine.launch)? {
-                Some((url, key)) => reach(site, round, Api::new(&url, key)?).await,
-                None => start(site, round).await,
-            }
-        })
+    fn start<'a>(
+        &self,
+        site: &'a Site,
+        round: &'a Round,
+        program: &'a Program,
+    ) -> Pending<'a, Ready> {
+        Box::pin(start(site, round, program))
+    }
+
+    fn reach<'a>(
+        &self,
+        site: &'a Site,
+        round: &'a Round,
+        url: Url,
+        key: Option<ApiKey>,
+    ) -> Pending<'a, Ready> {
+        Box::pin(async move { reach(site, round, Api::new(&url, key)?).await })
     }
 }
 
-async fn start(site: &Site, round: &Round) -> anyhow::Result<Ready> {
-    let program = super::program(site, PRIVATE, &round.engine.launch).await?;
-    let mut files =
-        site.lay_out(&round.weights.as_ref().context("the round has no model")?.files).await?;
-    let sizing = Sizing::of(round, &site.machine.hardware)?;
-    let flash = round.engine.settings.get(&Setting::FlashAttention);
-    let mut variables = vec![("OLLAMA_NUM_PARALLEL", sizing.slots.to_string())];
-    variables.extend(flash.map(|on| ("OLLAMA_FLASH_ATTENTION", on.to_string())));
+async fn start(site: &Site, round: &Round, program: &Program) -> anyhow::Result<Ready> {
+    let (settings, slots) = (&round.engine.settings, super::slots(round));
+    let [keys, values] = [Setting::CacheTypeK, Setting::CacheTypeV].map(|it| it.word_in(settings));
+    ensure!(
+        keys.unwrap_or("f16") == values.unwrap_or("f16"),
+        "Ollama has one KV cache type; give cache_type_k and cache_type_v the same"
+    );
+    let mut files = site.lay_out_model(round).await?;
+    let mut variables = vec![("OLLAMA_NUM_PARALLEL", slots.count.to_string())];
+    variables.extend(
+        Setting::FlashAttention
+            .flag_in(settings)
+            .map(|on| ("OLLAMA_FLASH_ATTENTION", on.to_string())),
+    );
+    variables.extend(keys.map(|word| ("OLLAMA_KV_CACHE_TYPE", word.to_owned())));
 
     site.progress.phase("starting ollama");
-    let server = Server::start(site, &program, &variables).await?;
+    let server = Server::start(site, program, &variables).await?;
     // Importing sets the file's date, so it gets the cache's copy, whose new date is then noted.
     let (cache, path, digest) =
         (site.machine.cache.clone(), files[0].path.clone(), files[0].digest);
     files[0].path = crate::blocking(move || cache.own(&path, digest)).await?;
     server.import(&files).await?;
     site.machine.cache.insert(&files[0].path, digest)?;
-    let fields = fields(MODEL, round, sizing.slot_tokens, sizing.threads);
-    let load_ms = server.process.explain(load(site, &server.api, &fields).await).await?;
+    let loading =
+        loading(MODEL, settings, slots.tokens, super::threads(settings, &site.machine.hardware));
+    let load_ms = server.process.explain(load(site, &server.api, &loading).await).await?;
     let variables: Vec<_> =
         variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let facts = EngineFacts {
-        build: program.build,
         version: Some(version(&server.api).await?),
         command: Some(format!(
             "{} ollama serve # options {}",
             variables.join(" "),
-            fields["options"]
+            loading["options"]
         )),
         ..facts(&server.process.log())
     };
-    let target = target(&server.api, "/api/generate", fields, Form::Rendered);
+    let target = target(&server.api, "/api/generate", loading, Form::Rendered);
     Ok(Ready {
         target,
         facts,
@@ -116,14 +149,15 @@ async fn reach(site: &Site, round: &Round, api: Api) -> anyhow::Result<Ready> {
     let version = version(&api).await.context("cannot reach Ollama")?;
     let model = pulled_name(&round.model, &models(&api).await?)?;
     let needed = workload.prompts.tokens().unwrap_or(0) + workload.output_tokens;
-    let sizing = Sizing::new(
+    let usual = u64::from(needed.max(USUAL_CONTEXT - 1) + 1).next_multiple_of(CONTEXT_STEP);
+    let number = |setting: Setting| setting.number_in(&engine.settings);
+    let mut fields = loading(
+        &model,
         &engine.settings,
-        workload,
-        needed.max(USUAL_CONTEXT - 1) + 1,
-        &Default::default(),
+        number(Setting::Context).unwrap_or(usual),
+        number(Setting::Threads),
     );
-    let context = Setting::Context.number_in(&engine.settings).unwrap_or(sizing.slot_tokens);
-    let mut fields = fields(&model, round, context, sizing.threads);
+    let thinking = Setting::Thinking.flag_in(&engine.settings);
 
     let was_loaded = loaded(&api, &model).await?.is_some();
     let load_ms = load(site, &api, &fields).await?;
@@ -141,7 +175,7 @@ async fn reach(site: &Site, round: &Round, api: Api) -> anyhow::Result<Ready> {
     };
 
     let mut warnings = Vec::new();
-    let target = match frame(&api, &fields).await {
+    let target = match frame(&api, &fields, thinking).await {
         Some(form) => target(&api, "/api/generate", fields, form),
         None => {
             let message = "this Ollama does not show its template, so that part of each prompt may come from its cache";
@@ -150,28 +184,17 @@ async fn reach(site: &Site, round: &Round, api: Api) -> anyhow::Result<Ready> {
                 (workload.cache == Cache::Cold)
                     .then(|| Warning::new(Code::CacheUnverified, message, advice)),
             );
-            fields["raw"] = Json::Null;
+            (fields["raw"], fields["think"]) = (Json::Null, thinking.into());
             target(&api, "/api/chat", fields, Form::Chat)
         }
     };
     Ok(Ready { target, facts, load_ms: (!was_loaded).then_some(load_ms), process: None, warnings })
 }
 
-/// A request but for its prompt. Loading uses it too, as other options would restart the runner.
-fn fields(model: &str, round: &Round, slot_tokens: u64, threads: Option<u64>) -> Json {
-    let (workload, number) =
-        (&round.workload, |setting: Setting| setting.number_in(&round.engine.settings));
-    let mut options = json!({
-        "num_ctx": slot_tokens,
-        "num_predict": workload.output_tokens,
-        "temperature": workload.sampling.temperature,
-        "top_p": workload.sampling.top_p,
-        "top_k": TOP_K,
-        "min_p": 0,
-        "repeat_penalty": 1,
-        "seed": workload.seed,
-        "stop": [],
-    });
+/// The request that loads the model. Every other starts from it, or the runner would be restarted.
+fn loading(model: &str, settings: &Settings, slot_tokens: u64, threads: Option<u64>) -> Json {
+    let number = |setting: Setting| setting.number_in(settings);
+    let mut options = json!({"num_ctx": slot_tokens, "top_k": TOP_K, "min_p": 0, "repeat_penalty": 1, "stop": []});
     let chosen = [
         ("num_thread", threads),
         ("num_gpu", number(Setting::GpuLayers)),
@@ -184,15 +207,15 @@ fn fields(model: &str, round: &Round, slot_tokens: u64, threads: Option<u64>) ->
     json!({"model": model, "raw": true, "truncate": false, "shift": false, "options": options})
 }
 
-fn target(api: &Api, path: &str, fields: Json, form: Form) -> Target {
-    Target {
-        url: api.url(path),
-        key: api.key.clone(),
-        protocol: Protocol::Ollama,
-        fields,
-        optional: &[],
-        form,
-    }
+fn target(api: &Api, path: &str, loading: Json, form: Form) -> Target {
+    Target::new(api, path, Protocol::Ollama, form, move |ask: Ask| {
+        let mut fields = loading.clone();
+        let options = &mut fields["options"];
+        (options["num_predict"], options["seed"]) = (ask.output_tokens.into(), ask.seed.into());
+        (options["temperature"], options["top_p"]) =
+            (ask.sampling.temperature.into(), ask.sampling.top_p.into());
+        fields
+    })
 }
 
 /// Loads the model, and says how many milliseconds that took.
@@ -205,12 +228,12 @@ async fn load(site: &Site, api: &Api, fields: &Json) -> anyhow::Result<f64> {
 
 /// The model's template around a user's message. With it prompts can go raw, and so differ from
 /// their very first token, which is the only way past Ollama's cache.
-async fn frame(api: &Api, fields: &Json) -> Option<Form> {
+async fn frame(api: &Api, fields: &Json, thinking: Option<bool>) -> Option<Form> {
     const PLACEHOLDER: &str = "REGATTA-PLACEHOLDER";
     let mut request = fields.clone();
     request["messages"] = json!([{"role": "user", "content": PLACEHOLDER}]);
     (request["stream"], request["_debug_render_only"]) = (false.into(), true.into());
-    request["options"]["num_predict"] = 1.into();
+    (request["options"]["num_predict"], request["think"]) = (1.into(), thinking.into());
     let answer: Json = api.post("/api/chat", &request).await.ok()?;
     let (before, after) =
         answer["_debug_info"]["rendered_template"].as_str()?.split_once(PLACEHOLDER)?;
@@ -260,6 +283,10 @@ fn facts(log: &str) -> EngineFacts {
     let flash = between(load, "FlashAttention:", ' ').filter(|word| *word != "Auto");
     let flash = flash
         .map(|word| (Setting::FlashAttention, Value::Flag(matches!(word, "Enabled" | "true"))));
+    let cache_type =
+        between(load, "KvCacheType:", ' ').map(|word| if word.is_empty() { "f16" } else { word });
+    let cache_types = [Setting::CacheTypeK, Setting::CacheTypeV]
+        .map(|it| Some((it, Value::Word(cache_type?.into()))));
     let device = if layers == Some(0) { Some("CPU") } else { between(log, " description=\"", '"') };
     EngineFacts {
         cpu_features: cpu_features(flags),
@@ -268,6 +295,7 @@ fn facts(log: &str) -> EngineFacts {
             .into_iter()
             .filter_map(|(key, n)| Some((key, Value::Number(n?))))
             .chain(flash)
+            .chain(cache_types.into_iter().flatten())
             .collect(),
         ..EngineFacts::default()
     }
@@ -289,9 +317,9 @@ impl Server {
         let ((api, port), home) = (Api::on_free_port()?, site.folder().join(".ollama-home"));
         let blobs = home.join("models/blobs");
         fs::create_dir_all(&blobs)?;
-        let mut command = command(&program.path);
-        command
-            .arg("serve")
+        let mut server = program.main(site, Some(port))?.args(["serve"]);
+        server
+            .command
             .envs([("HOME", &home), ("TMPDIR", &home), ("OLLAMA_MODELS", &home.join("models"))])
             .env("OLLAMA_HOST", format!("127.0.0.1:{port}"))
             .envs([
@@ -300,7 +328,7 @@ impl Server {
                 ("OLLAMA_MAX_QUEUE", "10000"),
             ])
             .envs(variables.iter().cloned());
-        let process = site.spawn(command)?;
+        let process = site.spawn(server)?;
         process.until_ready(|| async { version(&api).await.is_ok() }).await?;
         Ok(Self { api, process, blobs })
     }
@@ -345,7 +373,7 @@ mod tests {
         assert_eq!(facts.device.as_deref(), Some("CPU"));
         assert_eq!(
             describe(&facts.settings),
-            "parallel=1 context=256 threads=1 gpu_layers=0 batch=256"
+            "parallel=1 context=256 threads=1 gpu_layers=0 batch=256 cache_type_k=f16 cache_type_v=f16"
         );
     }
 }

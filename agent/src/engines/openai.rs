@@ -1,10 +1,10 @@
 //! Any server that already runs and speaks OpenAI's chat API.
 
-use anyhow::{Context as _, bail};
-use futures_util::future::BoxFuture;
+use anyhow::bail;
 use regatta_load::{ApiKey, decode::Protocol};
 use regatta_shared::{
     engine::{EngineFacts, EngineKind},
+    settings::{Setting, Value},
     task::Round,
     text,
     warning::{Code, Warning},
@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use super::{Adapter, Api, Form, Ready, Target, api::Refused, llama_cpp};
+use super::{Adapter, Api, Ask, Form, Pending, Ready, TOP_K, Target, api::Refused, llama_cpp};
 use crate::task::Site;
 
 pub(super) struct OpenAi;
@@ -24,15 +24,42 @@ pub(super) struct OpenAi;
 pub(super) struct Listed {
     pub(super) id: String,
     owned_by: Option<String>,
+    #[serde(default)]
+    max_model_len: Json,
 }
+
+/// The servers whose ways are known, by the owner that they give their models.
+#[derive(Clone, Copy, PartialEq)]
+enum Server {
+    LlamaCpp,
+    Vllm,
+    Sglang,
+    LiteRtLm,
+}
+
+const OWNERS: [(&str, Server, &str); 4] = [
+    ("llamacpp", Server::LlamaCpp, "llama-cpp"),
+    ("vllm", Server::Vllm, "vllm"),
+    ("sglang", Server::Sglang, "sglang"),
+    ("litert-lm", Server::LiteRtLm, "litert-lm"),
+];
+
+/// What a strict server may refuse, and can do without.
+const OPTIONAL: &[&str] = &["ignore_eos", "stream_options", "seed", "cache_salt"];
 
 impl Adapter for OpenAi {
     fn kind(&self) -> EngineKind {
-        EngineKind { name: "openai", private: None, existing: Some(&[]) }
+        EngineKind { name: "openai", private: None, existing: Some(&[Setting::Thinking]) }
     }
 
-    fn start<'a>(&self, site: &'a Site, round: &'a Round) -> BoxFuture<'a, anyhow::Result<Ready>> {
-        Box::pin(reach(site, round))
+    fn reach<'a>(
+        &self,
+        site: &'a Site,
+        round: &'a Round,
+        url: Url,
+        key: Option<ApiKey>,
+    ) -> Pending<'a, Ready> {
+        Box::pin(reach(site, round, url, key))
     }
 }
 
@@ -59,45 +86,22 @@ pub(super) async fn models(api: &Api) -> anyhow::Result<Vec<Listed>> {
     }
 }
 
-async fn reach(site: &Site, round: &Round) -> anyhow::Result<Ready> {
-    let workload = &round.workload;
-    let (url, key) =
-        super::existing(site, &round.engine.launch)?.context("the engine has no `url`")?;
+async fn reach(site: &Site, round: &Round, url: Url, key: Option<ApiKey>) -> anyhow::Result<Ready> {
     let api = api(&url, key.clone())?;
     site.progress.phase("reaching the server");
     let listed = models(&api).await?;
     let (model, warning) = served_name(&round.model, &listed)?;
+    let entry = listed.iter().find(|entry| entry.id == model);
+    let (server, mut facts) = recognize(&Api::new(&api.url("/").join("..")?, key)?, entry).await;
+    (facts.build, facts.served_model) = (api.url("").into(), Some(model.clone()));
 
-    let mut fields = json!({
-        "model": model,
-        "stream": true,
-        "stream_options": {"include_usage": true},
-        "max_tokens": workload.output_tokens,
-        "temperature": workload.sampling.temperature,
-        "top_p": workload.sampling.top_p,
-    });
-    if workload.forces_length() {
-        fields["ignore_eos"] = true.into();
-    }
-    // Greedy decoding needs no seed, and with one some servers stop batching.
-    if workload.sampling.temperature > 0.0 {
-        fields["seed"] = workload.seed.into();
-    }
-    let mut facts = EngineFacts::default();
-    if listed.iter().any(|model| model.owned_by.as_deref() == Some("llamacpp")) {
-        fields["cache_prompt"] = (workload.cache == Cache::Warm).into();
-        let root = Api::new(&api.url("/").join("..")?, key.clone())?;
-        facts = llama_cpp::facts_in_props(&root.get("/props").await.unwrap_or_default());
-    }
-    (facts.build, facts.served_model) = (api.url("").into(), Some(model));
-    let target = Target {
-        url: api.url("/chat/completions"),
-        key,
-        protocol: Protocol::OpenAi,
-        fields,
-        optional: &["ignore_eos", "stream_options", "seed"],
-        form: Form::Chat,
-    };
+    let (cache, thinking) =
+        (round.workload.cache, Setting::Thinking.flag_in(&round.engine.settings));
+    let fields = move |ask| fields(ask, &model, server, cache, thinking);
+    let mut target = Target::new(&api, "/chat/completions", Protocol::OpenAi, Form::Chat, fields);
+    target.optional = OPTIONAL;
+    target.takes_salt =
+        cache == Cache::Cold && matches!(server, Some(Server::Vllm | Server::Sglang));
     Ok(Ready {
         target,
         facts,
@@ -105,6 +109,78 @@ async fn reach(site: &Site, round: &Round) -> anyhow::Result<Ready> {
         process: None,
         warnings: warning.into_iter().collect(),
     })
+}
+
+/// `root` is the server without its `/v1`.
+async fn recognize(root: &Api, model: Option<&Listed>) -> (Option<Server>, EngineFacts) {
+    let owner = model.and_then(|model| model.owned_by.as_deref());
+    let Some((_, server, name)) = OWNERS.into_iter().find(|(known, ..)| owner == Some(known))
+    else {
+        return (None, EngineFacts::default());
+    };
+    let mut facts = EngineFacts::default();
+    let version_paths: &[_] = match server {
+        Server::Vllm => &["/version"],
+        Server::Sglang => &["/server_info", "/get_server_info"],
+        Server::LiteRtLm => &[],
+        Server::LlamaCpp => {
+            facts = llama_cpp::facts_in_props(&root.get("/props").await.unwrap_or_default());
+            &[]
+        }
+    };
+    for path in version_paths {
+        if facts.version.is_none() {
+            // SGLang's answer has all its arguments, keys among them, so only the version is kept.
+            let answer: Json = root.get(path).await.unwrap_or_default();
+            facts.version = answer["version"].as_str().map(|version| text::shorten(version, 100));
+        }
+    }
+    let context = model.and_then(|model| model.max_model_len.as_u64());
+    facts.settings.extend(context.map(|tokens| (Setting::Context, Value::Number(tokens))));
+    (Some(server), EngineFacts { server: Some(name.to_owned()), ..facts })
+}
+
+fn fields(
+    ask: Ask,
+    model: &str,
+    server: Option<Server>,
+    cache: Cache,
+    thinking: Option<bool>,
+) -> Json {
+    let is_litert = server == Some(Server::LiteRtLm);
+    let mut fields =
+        ask.openai_fields(if is_litert { "max_completion_tokens" } else { "max_tokens" });
+    fields["model"] = model.into();
+    if ask.forced {
+        fields["ignore_eos"] = true.into();
+    }
+    // Greedy decoding needs no seed, and with one some servers stop batching.
+    if !ask.is_greedy() {
+        fields["seed"] = ask.seed.into();
+    }
+    match thinking {
+        Some(on) if is_litert => {
+            fields["reasoning_effort"] = if on { "medium" } else { "none" }.into()
+        }
+        Some(on) => fields["chat_template_kwargs"] = json!({"enable_thinking": on}),
+        None => {}
+    }
+    // Left alone, these come from the model's generation_config.json or the server's own taste.
+    match server {
+        Some(Server::LlamaCpp) => {
+            (fields["top_k"], fields["min_p"], fields["repeat_penalty"]) =
+                (TOP_K.into(), 0.into(), 1.into());
+            fields["cache_prompt"] = (cache == Cache::Warm).into();
+        }
+        Some(Server::Vllm | Server::Sglang) => {
+            (fields["top_k"], fields["min_p"], fields["repetition_penalty"]) =
+                (TOP_K.into(), 0.into(), 1.into());
+            // So that a request which the time cap cuts off has a true count too.
+            fields["stream_options"]["continuous_usage_stats"] = true.into();
+        }
+        Some(Server::LiteRtLm) | None => {}
+    }
+    fields
 }
 
 /// Some servers answer to any name, so a result could carry the name of a model that never ran.

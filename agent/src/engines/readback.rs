@@ -25,7 +25,7 @@ fn unused_cpu_features(facts: &EngineFacts, hardware: &Hardware) -> Option<Warni
         Warning::new(
             Code::UnusedCpuFeatures,
             format!("this build leaves the CPU's {} unused, so a comparison shows the build, not the engine", unused.join(", ")),
-            "put a build made for this CPU on the PATH, and set version = \"installed\"",
+            "use one of llama.cpp's own releases (`archive` and `sha256` in the plan), which suit any CPU, or add your own build with `regatta engine add`",
         )
     })
 }
@@ -40,7 +40,8 @@ fn unused_gpu(asked: &Settings, hardware: &Hardware) -> Option<Warning> {
             format!("{layers} GPU layers were asked for, but the engine ran on the CPU")
         }
     };
-    let advice = "use a build for the GPU (version = \"installed\"), or set gpu_layers = 0 if that was meant";
+    let advice =
+        "use a build for the GPU (`regatta engine add`), or set gpu_layers = 0 if that was meant";
     Some(Warning::new(Code::UnusedGpu, message, advice))
 }
 
@@ -58,6 +59,13 @@ fn changed_settings(asked: &Settings, in_effect: &Settings) -> Option<Warning> {
     let message = format!("the engine ran with {}", changes.join("; "));
     let advice = "`regatta logs` may show why; engine_facts in --json has all that was in effect";
     (!changes.is_empty()).then(|| Warning::new(Code::SettingChanged, message, advice))
+}
+
+/// Of these settings, the ones that have a number.
+pub(super) fn numbers<const N: usize>(all: [(Setting, Option<u64>); N]) -> Settings {
+    all.into_iter()
+        .filter_map(|(setting, number)| Some((setting, Value::Number(number?))))
+        .collect()
 }
 
 /// The number that follows the last `label` in a log, past any spaces and `=`.

@@ -18,6 +18,9 @@ const BLOBS: &str = "blobs";
 const NOTES: &str = "notes";
 const PARTIAL: &str = "partial";
 const WORK: &str = "work";
+const PACKAGES: &str = "packages";
+/// Written last, with the build's name in it. A package's folder without it is a broken install.
+const COMPLETE: &str = "regatta-build";
 const MOST_KEYS: usize = 5_000;
 
 #[derive(Clone, Debug)]
@@ -32,6 +35,13 @@ struct Verified {
     size: u64,
     /// Unlike the time of modification, this cannot be set back.
     changed: (i64, i64),
+}
+
+/// An installed package.
+pub struct Package {
+    pub prefix: PathBuf,
+    /// Such as `llama.cpp 9222 cpu_mkl_h261e0c4_0`.
+    pub build: String,
 }
 
 /// The right to use the machine: one task at a time, whichever process runs it.
@@ -64,15 +74,7 @@ impl Cache {
 
     /// Waits for whoever has the machine, calling `waiting` meanwhile.
     pub(crate) async fn take_turn(&self, waiting: impl Fn()) -> io::Result<Turn> {
-        let lock = File::create(self.root.join("machine.lock"))?;
-        loop {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) => waiting(),
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
+        let lock = lock(self.root.join("machine.lock"), waiting).await?;
         // Whatever is in there was left by a process that was killed.
         let work = self.folder(WORK);
         let _ = fs::remove_dir_all(&work);
@@ -80,18 +82,64 @@ impl Cache {
         Ok(Turn { folder: TempDir::new_in(work)?, _lock: lock })
     }
 
-    /// Hashes a file of the user's and remembers where it is, so that it is never copied. This blocks.
-    pub fn adopt(&self, path: &Path) -> io::Result<Digest> {
+    pub(crate) fn package_folder(&self, name: &str) -> PathBuf {
+        self.folder(PACKAGES).join(name)
+    }
+
+    /// The package in the folder of this name. If it is not there, `install` fills the folder and
+    /// names the build.
+    pub(super) async fn package<F: Future<Output = anyhow::Result<String>>>(
+        &self,
+        name: &str,
+        install: impl FnOnce(PathBuf) -> F,
+    ) -> anyhow::Result<Package> {
+        let prefix = self.package_folder(name);
+        fs::create_dir_all(self.folder(PACKAGES))?;
+        let _lock = lock(self.package_folder(&format!(".{name}.lock")), || ()).await?;
+        if let Ok(build) = fs::read_to_string(prefix.join(COMPLETE)) {
+            return Ok(Package { prefix, build });
+        }
+        let _ = fs::remove_dir_all(&prefix);
+        let build = install(prefix.clone()).await?;
+        fs::write(prefix.join(COMPLETE), &build)?;
+        Ok(Package { prefix, build })
+    }
+
+    /// The versions of a package that are installed.
+    pub fn installed_versions(&self, name: &str) -> Vec<String> {
+        let prefixes = fs::read_dir(self.folder(PACKAGES)).into_iter().flatten().flatten();
+        let builds =
+            prefixes.filter_map(|prefix| fs::read_to_string(prefix.path().join(COMPLETE)).ok());
+        let version = |build: String| {
+            Some(build.strip_prefix(name)?.strip_prefix(' ')?.split(' ').next()?.to_owned())
+        };
+        builds.filter_map(version).collect()
+    }
+
+    /// A file's digest, which is worked out again only if the file has been touched. This blocks.
+    pub(crate) fn hash(&self, path: &Path) -> io::Result<Digest> {
+        self.verify(path).map(|(_, digest)| digest)
+    }
+
+    fn verify(&self, path: &Path) -> io::Result<(Verified, Digest)> {
         let before = Verified::of(&path.canonicalize()?)?;
         let by_path = Digest::of(before.path.as_os_str().as_encoded_bytes());
-        let digest = match self.note::<(Verified, Digest)>(by_path) {
-            Some((known, digest)) if known == before => digest,
-            _ => Digest::of_reader(File::open(path)?)?,
-        };
-        if Verified::of(&before.path)? != before {
+        if let Some(known) =
+            self.note::<(Verified, Digest)>(by_path).filter(|known| known.0 == before)
+        {
+            return Ok(known);
+        }
+        let digest = Digest::of_reader(File::open(path)?)?;
+        if !before.still_holds() {
             return Err(io::Error::other("it changed while it was read"));
         }
         self.keep_note(by_path, &(&before, digest))?;
+        Ok((before, digest))
+    }
+
+    /// Hashes a file of the user's and remembers where it is, so that it is never copied. This blocks.
+    pub fn adopt(&self, path: &Path) -> io::Result<Digest> {
+        let (before, digest) = self.verify(path)?;
         if !self.note::<Verified>(digest).is_some_and(|other| other.still_holds()) {
             self.keep_note(digest, &before)?;
         }
@@ -153,6 +201,19 @@ impl Cache {
 
     fn blob(&self, digest: Digest) -> PathBuf {
         self.folder(BLOBS).join(digest.hex())
+    }
+}
+
+/// Waits for whichever process holds a lock, calling `waiting` meanwhile.
+pub(super) async fn lock(path: PathBuf, waiting: impl Fn()) -> io::Result<File> {
+    let lock = File::create(path)?;
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) => waiting(),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 

@@ -1,11 +1,6 @@
 //! Installs pinned packages from conda-forge, each in a prefix of its own.
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context as _, anyhow};
 use rattler::{
@@ -20,22 +15,12 @@ use rattler_solve::{SolverImpl as _, SolverTask, resolvo};
 use rattler_virtual_packages::{VirtualPackageOverrides, VirtualPackages};
 use regatta_shared::engine::check_version;
 
-use super::{Cache, READ_TIMEOUT, http, root_cause};
+use super::{Cache, READ_TIMEOUT, cache::Package, http, root_cause};
 use crate::{blocking, locked, progress::Reporter};
 
-const PACKAGES: &str = "packages";
-/// Written last, with the build's name in it. A prefix without it is a broken install.
-const COMPLETE: &str = "regatta-build";
 const SOLVE_TIMEOUT: Duration = Duration::from_secs(120);
 const PLATFORMS: [Subdir; 4] =
     [Subdir::Linux64, Subdir::LinuxAarch64, Subdir::OsxArm64, Subdir::Osx64];
-
-/// An installed package.
-pub struct Package {
-    pub prefix: PathBuf,
-    /// Such as `llama.cpp 9222 cpu_mkl_h261e0c4_0`.
-    pub build: String,
-}
 
 /// This machine's platform, such as `linux-64`.
 pub fn platform() -> &'static str {
@@ -73,57 +58,36 @@ pub(crate) async fn install_with(
     progress: &Reporter,
 ) -> anyhow::Result<Package> {
     check_version(version)?;
-    let prefix = prefix(cache, name, version, builds);
-    let installed = || {
-        Some(Package {
-            build: fs::read_to_string(prefix.join(COMPLETE)).ok()?,
-            prefix: prefix.clone(),
-        })
-    };
-    if let Some(package) = installed() {
-        return Ok(package);
-    }
-    fs::create_dir_all(cache.folder(PACKAGES))?;
-    let lock = File::create(cache.folder(PACKAGES).join(".lock"))?;
-    let _lock = blocking(move || lock.lock().map(|()| lock)).await?;
-    if let Some(package) = installed() {
-        return Ok(package);
-    }
-
-    progress.phase(format!("looking up {name} {version}"));
-    let records = solve(cache, name, version, builds).await?;
-    let main =
-        records.iter().map(|it| &it.package_record).find(|it| it.name.as_normalized() == name);
-    let build = format!("{name} {version} {}", main.map_or("", |record| record.build.as_str()));
-    let sizes: Vec<_> = records.iter().filter_map(|record| record.package_record.size).collect();
-    progress.transferring(format!("installing {name} {version}"), Some(sizes.iter().sum()));
-    let _ = fs::remove_dir_all(&prefix);
-    Installer::new()
-        .with_download_client(http().read_timeout(READ_TIMEOUT).build()?)
-        .with_package_cache(PackageCache::new(cache.folder("conda").join("unpacked")))
-        .with_execute_link_scripts(false)
-        .with_reporter(Downloads { progress: progress.clone(), packages: Default::default() })
-        .install(&prefix, records)
-        .await
-        .map_err(root_cause)?;
-    fs::write(prefix.join(COMPLETE), &build)?;
-    Ok(Package { prefix, build })
-}
-
-/// The versions of a package that are installed.
-pub fn installed_versions(cache: &Cache, name: &str) -> Vec<String> {
-    let prefixes = fs::read_dir(cache.folder(PACKAGES)).into_iter().flatten().flatten();
-    let builds =
-        prefixes.filter_map(|prefix| fs::read_to_string(prefix.path().join(COMPLETE)).ok());
-    let version = |build: String| {
-        Some(build.strip_prefix(name)?.strip_prefix(' ')?.split(' ').next()?.to_owned())
-    };
-    builds.filter_map(version).collect()
-}
-
-fn prefix(cache: &Cache, name: &str, version: &str, builds: &[&str]) -> PathBuf {
     let flavour = builds.first().map_or("", |build| build.trim_end_matches('*'));
-    cache.folder(PACKAGES).join(format!("{name}-{version}-{flavour}").trim_end_matches('-'))
+    let folder = format!("{name}-{version}-{flavour}");
+    cache
+        .package(folder.trim_end_matches('-'), |prefix| async move {
+            progress.phase(format!("looking up {name} {version}"));
+            let records = solve(cache, name, version, builds).await?;
+            let main = records
+                .iter()
+                .map(|it| &it.package_record)
+                .find(|it| it.name.as_normalized() == name);
+            let build =
+                format!("{name} {version} {}", main.map_or("", |record| record.build.as_str()));
+            let sizes: Vec<_> =
+                records.iter().filter_map(|record| record.package_record.size).collect();
+            progress.transferring(format!("installing {name} {version}"), Some(sizes.iter().sum()));
+
+            Installer::new()
+                .with_download_client(http().read_timeout(READ_TIMEOUT).build()?)
+                .with_package_cache(PackageCache::new(cache.folder("conda").join("unpacked")))
+                .with_execute_link_scripts(false)
+                .with_reporter(Downloads {
+                    progress: progress.clone(),
+                    packages: Default::default(),
+                })
+                .install(&prefix, records)
+                .await
+                .map_err(root_cause)?;
+            Ok(build)
+        })
+        .await
 }
 
 async fn solve(

@@ -1,14 +1,14 @@
 //! Fetches a model's file into the cache, from a URL or the coordinator. A broken transfer resumes,
 //! and nothing is used before its SHA-256 has been checked.
 
-use std::{io::Write as _, path::PathBuf};
+use std::{io::Write as _, path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use regatta_shared::{digest::Digest, engine::parse_url, model::ModelFile};
+use regatta_shared::{digest::Digest, engine::parse_url, machine::Progress, model::ModelFile};
 use reqwest::{StatusCode, header};
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, downloader, hub, root_cause};
+use super::{Cache, cache, downloader, hub, root_cause};
 use crate::{
     blocking,
     client::{Backoff, Client, describe},
@@ -22,7 +22,8 @@ const MOST_BYTES: u64 = 2 << 40;
 
 pub(crate) struct Fetcher<'a> {
     pub(crate) cache: &'a Cache,
-    pub(crate) client: &'a Client,
+    /// Absent where every file has a URL.
+    pub(crate) client: Option<&'a Client>,
     pub(crate) progress: &'a Reporter,
 }
 
@@ -42,10 +43,37 @@ enum Step {
     Broke(anyhow::Error),
 }
 
+/// Fetches a file that has a URL, and tells `show` how that is going.
+pub async fn download(
+    cache: &Cache,
+    file: &ModelFile,
+    offline_fix: &str,
+    show: impl Fn(Progress),
+) -> anyhow::Result<PathBuf> {
+    let progress = Reporter::default();
+    let fetcher = Fetcher { cache, client: None, progress: &progress };
+    let mut fetch = std::pin::pin!(fetcher.fetch(file, offline_fix));
+    loop {
+        match tokio::time::timeout(Duration::from_millis(200), &mut fetch).await {
+            Ok(fetched) => return Ok(fetched?.0),
+            Err(_) => show(progress.now()),
+        }
+    }
+}
+
 impl Fetcher<'_> {
-    /// The file's place on this machine, and its digest.
-    pub(crate) async fn fetch(&self, file: &ModelFile) -> anyhow::Result<(PathBuf, Digest)> {
+    /// The file's place on this machine, and its digest. `offline_fix` is what to do without a network.
+    pub(crate) async fn fetch(
+        &self,
+        file: &ModelFile,
+        offline_fix: &str,
+    ) -> anyhow::Result<(PathBuf, Digest)> {
         file.check()?;
+        let waiting =
+            || self.progress.phase(format!("waiting for another download of {}", file.name));
+        let _lock =
+            cache::lock(self.cache.partial(file.cache_key()).with_extension("lock"), waiting)
+                .await?;
         self.progress.phase(format!("checking {}", file.name));
         let seen = self.cache.note::<Seen>(file.cache_key()).unwrap_or_default();
         let (cache, wanted) = (self.cache.clone(), file.clone());
@@ -57,12 +85,10 @@ impl Fetcher<'_> {
         });
         match (cached.await, &file.url) {
             (Some(cached), _) if file.digest.is_some() => Ok(cached),
-            (cached, Some(url)) => self.download(file, cached).await.with_context(|| {
-                format!(
-                    "cannot fetch {url} (without a network, copy the file here and give its path \
-                     as the model's `source`)"
-                )
-            }),
+            (cached, Some(url)) => self
+                .download(file, cached)
+                .await
+                .with_context(|| format!("cannot fetch {url} (without a network, {offline_fix})")),
             (_, None) => self.download(file, None).await.with_context(|| {
                 format!(
                     "cannot get {}, which may have changed since the run was submitted",
@@ -79,7 +105,7 @@ impl Fetcher<'_> {
     ) -> anyhow::Result<PathBuf> {
         let file =
             ModelFile { name: name.to_owned(), size_bytes: None, digest: Some(digest), url: None };
-        Ok(self.fetch(&file).await?.0)
+        Ok(self.fetch(&file, "").await?.0)
     }
 
     async fn download(
@@ -186,7 +212,8 @@ impl Fetcher<'_> {
         file: &ModelFile,
         partial: &mut Partial<'_>,
     ) -> anyhow::Result<Step> {
-        let pieces = self.client.download(file.cache_key(), partial.length).await;
+        let pieces =
+            self.client.context("it has no URL")?.download(file.cache_key(), partial.length).await;
         let mut pieces = pieces.map_err(|status| anyhow!(describe(&status)))?;
         self.progress.transferring(format!("fetching {}", file.name), file.size_bytes);
         loop {

@@ -8,7 +8,7 @@ use anyhow::{Context as _, anyhow, bail};
 use regatta_shared::{
     digest::Digest,
     engine::parse_url,
-    model::{Format, ModelFile, ModelSource, is_conversion_input, split_parts},
+    model::{Format, ModelFile, ModelSource, is_safetensors_part, split_parts},
     plan::HubReference,
     text::{self, Invalid},
 };
@@ -50,28 +50,55 @@ pub async fn resolve(
     quantize: Option<&str>,
 ) -> anyhow::Result<ModelSource> {
     let listing = listing(cache, reference).await?;
-    let paths: Vec<_> = listing.entries.iter().map(|entry| entry.path.as_str()).collect();
-    let (format, chosen) = choose(&paths, reference.file.as_deref(), quantize)?;
-    let endpoint = endpoint()?;
-    let file = |path: &String| {
-        let entry = listing.entries.iter().find(|entry| entry.path == *path);
+    let (format, chosen) = choose(&listing.paths(), reference.file.as_deref(), quantize)?;
+    let files =
+        chosen.iter().map(|path| listing.file(reference, path)).collect::<anyhow::Result<_>>()?;
+    let origin =
+        listing.origin(reference, chosen.first().filter(|_| format != Format::Safetensors));
+    Ok(ModelSource { format, origin, files })
+}
+
+/// The one file that a reference names, and the reference with its commit.
+pub async fn resolve_file(
+    cache: &Cache,
+    reference: &HubReference,
+) -> anyhow::Result<(ModelFile, String)> {
+    let listing = listing(cache, reference).await?;
+    let paths = listing.paths();
+    let unnamed = || {
+        Invalid(format!(
+            "add one of the repository's files: {}",
+            paths[..paths.len().min(30)].join(", ")
+        ))
+    };
+    let path =
+        paths[text::one_of(reference.file.as_deref().ok_or_else(unnamed)?, &paths)?].to_owned();
+    Ok((listing.file(reference, &path)?, listing.origin(reference, Some(&path))))
+}
+
+impl Listing {
+    fn paths(&self) -> Vec<&str> {
+        self.entries.iter().map(|entry| entry.path.as_str()).collect()
+    }
+
+    fn origin(&self, reference: &HubReference, file: Option<&String>) -> String {
+        HubReference { revision: self.commit.clone(), file: file.cloned(), ..reference.clone() }
+            .to_string()
+    }
+
+    fn file(&self, reference: &HubReference, path: &str) -> anyhow::Result<ModelFile> {
+        let entry = self.entries.iter().find(|entry| entry.path == path);
         let entry =
             entry.ok_or_else(|| Invalid(format!("the repository lacks the part {path}")))?;
-        let url = join(&endpoint, &[&reference.repository, "resolve", &listing.commit, path]);
-        anyhow::Ok(ModelFile {
+        Ok(ModelFile {
             name: path.rsplit('/').next().unwrap_or(path).to_owned(),
             size_bytes: entry.size,
             digest: entry.lfs.as_ref().map(|lfs| lfs.oid),
-            url: Some(url.into()),
+            url: Some(
+                join(&endpoint()?, &[&reference.repository, "resolve", &self.commit, path]).into(),
+            ),
         })
-    };
-    let pinned = HubReference {
-        repository: reference.repository.clone(),
-        revision: listing.commit.clone(),
-        file: chosen.first().filter(|_| format != Format::Safetensors).cloned(),
-    };
-    let files = chosen.iter().map(file).collect::<anyhow::Result<_>>()?;
-    Ok(ModelSource { format, origin: pinned.to_string(), files })
+    }
 }
 
 fn choose(
@@ -88,7 +115,7 @@ fn choose(
             split_parts(path),
         ));
     }
-    let inputs: Vec<_> = paths.iter().copied().filter(|path| is_conversion_input(path)).collect();
+    let inputs: Vec<_> = paths.iter().copied().filter(|path| is_safetensors_part(path)).collect();
     if inputs.iter().any(|path| is(Format::Safetensors)(&path)) {
         return Ok((Format::Safetensors, inputs.into_iter().map(str::to_owned).collect()));
     }
@@ -120,7 +147,7 @@ async fn listing(cache: &Cache, reference: &HubReference) -> anyhow::Result<List
         Some(listing) if listing.commit == *revision => return Ok(listing),
         known => known,
     };
-    match (list(repository, revision).await, known) {
+    match (list(reference).await, known) {
         (Ok(listing), _) => {
             cache.keep_note(key, &listing)?;
             Ok(listing)
@@ -131,20 +158,20 @@ async fn listing(cache: &Cache, reference: &HubReference) -> anyhow::Result<List
             Ok(known)
         }
         (Err(error), None) => Err(error.context(format!(
-            "cannot fetch {reference} (without a network, copy the model here and give its path \
-             as the model's `source`)"
+            "cannot fetch {reference} (without a network, copy it here and give its path in the plan)"
         ))),
     }
 }
 
-async fn list(repository: &str, revision: &str) -> anyhow::Result<Listing> {
+async fn list(reference: &HubReference) -> anyhow::Result<Listing> {
     #[derive(Deserialize)]
     struct Revision {
         sha: String,
     }
-    let api = |what, revision| {
-        anyhow::Ok(join(&endpoint()?, &["api/models", repository, what, revision]))
-    };
+    let HubReference { repository, revision, .. } = reference;
+    let section = if reference.is_dataset() { "api" } else { "api/models" };
+    let api =
+        |what, revision| anyhow::Ok(join(&endpoint()?, &[section, repository, what, revision]));
     let commit = get::<Revision>(api("revision", revision)?).await?.0.sha;
     let mut next = Some(api("tree", &commit)?.join("?recursive=true")?);
     let mut entries = Vec::new();

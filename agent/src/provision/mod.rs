@@ -4,10 +4,13 @@ pub(crate) mod cache;
 pub mod conda;
 pub(crate) mod download;
 pub mod hub;
+pub mod library;
+pub mod python;
 
 use std::time::Duration;
 
 pub use cache::Cache;
+pub use download::download;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A mirror can take this long to fetch what it does not have yet.

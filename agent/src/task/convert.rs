@@ -12,10 +12,11 @@ use regatta_shared::{
     task::Preparation,
 };
 
-use super::{LocalFile, Site, command, prepare};
+use super::{LocalFile, Site, prepare};
 use crate::{
     blocking,
-    engines::{self, Program, llama_cpp, ollama},
+    builds::Program,
+    engines::{llama_cpp, ollama},
 };
 
 const QUANTIZE_TIMEOUT: Duration = Duration::from_secs(4 * 3_600);
@@ -75,10 +76,8 @@ async fn convert(
     preparation: &Preparation,
     quantize: &str,
 ) -> anyhow::Result<Weights> {
-    let converter =
-        engines::program(site, ollama::PRIVATE, &engines::pinned(ollama::PRIVATE)).await?;
-    let llama =
-        engines::program(site, llama_cpp::PRIVATE, &engines::pinned(llama_cpp::PRIVATE)).await?;
+    let converter = Program::of_package(site, ollama::PRIVATE, ollama::PRIVATE.version).await?;
+    let llama = Program::of_package(site, llama_cpp::PRIVATE, llama_cpp::PRIVATE.version).await?;
     let files = site.lay_out(&preparation.source.files).await?;
     let expected = reference_tokens(&files).await?;
 
@@ -91,12 +90,9 @@ async fn convert(
 
     site.progress.phase(format!("quantising to {quantize}"));
     let output = site.folder().join(".quantized.gguf");
-    let mut quantizer = command(&llama.path.with_file_name("llama-quantize"));
-    quantizer
-        .args(llama_cpp::pre_tokenizer_flags(pre_tokenizer))
-        .arg(UNQUANTIZED)
-        .arg(&output)
-        .arg(quantize);
+    let quantizer =
+        llama.tool(site, "llama-quantize")?.args(llama_cpp::pre_tokenizer_flags(pre_tokenizer));
+    let quantizer = quantizer.args([UNQUANTIZED]).args([&output]).args([quantize]);
     site.spawn(quantizer)?.until_done(QUANTIZE_TIMEOUT).await?;
 
     let file = File::open(&output)?;

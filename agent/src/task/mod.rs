@@ -1,7 +1,11 @@
 //! One attempt, from taking the machine to reporting how it went.
 
+mod canary;
 mod convert;
 mod drafts;
+mod driver;
+mod monitor;
+mod native;
 mod prepare;
 mod process;
 mod requests;
@@ -18,7 +22,8 @@ use regatta_shared::{
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{
-    process::{Process, command, output_of},
+    drafts::most_prompt_tokens,
+    process::{Process, output_of, stdout_of},
     site::{LocalFile, Site},
 };
 use crate::{Machine, describe, progress::Reporter};
@@ -66,9 +71,7 @@ async fn perform(site: &Site, attempt: &str, task: &Task) -> Outcome {
         Task::Preparation(preparation) => {
             prepare::run(site, preparation).await.map(Outcome::Prepared)
         }
-        Task::Round(round) => {
-            round::run(site, attempt, round).await.map(Box::new).map(Outcome::Measured)
-        }
+        Task::Round(round) => round::run(site, attempt, round).await,
     };
     outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))
 }

@@ -11,10 +11,13 @@ use std::{
 
 use anyhow::{Context as _, bail};
 use regatta_shared::{
+    canary::Canary,
     digest::{Digest, Hasher},
-    model::{ModelFile, Weights},
+    model::{Format, ModelFile, Weights},
+    settings::Setting,
+    slots,
     task::{Input, Preparation, Prepared},
-    workload::Workload,
+    workload::{Kind, Workload},
 };
 
 use super::{
@@ -23,16 +26,15 @@ use super::{
     requests::Prompt,
 };
 use crate::{
+    builds::Program,
     describe,
-    engines::{
-        self, Adapter as _,
-        llama_cpp::{self, Server},
-    },
+    engines::llama_cpp::{self, Server},
 };
 
 /// A slot holds a prompt and its reply, and an engine stops one token short of its end.
 const SPARE_TOKENS: u32 = 2;
 const SIZING_TRIES: usize = 32;
+const INPUT: &str = ".input";
 
 pub(super) async fn run(site: &Site, preparation: &Preparation) -> anyhow::Result<Prepared> {
     let weights = match &preparation.quantize {
@@ -47,33 +49,41 @@ pub(super) async fn run(site: &Site, preparation: &Preparation) -> anyhow::Resul
     let weights =
         Weights { files: weights.files.into_iter().zip(&local).map(pin).collect(), ..weights };
 
-    let server = tokenizer(site, preparation, &local[0].name).await?;
-    let is_marked = preparation.engines.iter().any(|engine| !engine.abilities.cache_off);
-    let mut inputs = Vec::new();
-    for workload in &preparation.workloads {
-        let input = render(site, &server, workload, is_marked).await;
-        inputs.push(
-            server
-                .process
-                .explain(input)
-                .await
-                .with_context(|| format!("cannot render {}", workload.name))?,
-        );
+    let mut prepared = Prepared { weights, inputs: Vec::new(), canary_input: None };
+    let engine = preparation.engines.first().context("the preparation is for no engine")?;
+    if engine.abilities.format != Some(Format::Gguf) {
+        return Ok(prepared);
     }
-    Ok(Prepared { weights, inputs })
+
+    let server = tokenizer(site, preparation, &local[0].name).await?;
+    let renderer =
+        Renderer { site, server: &server, thinking: Setting::Thinking.flag_in(&engine.settings) };
+    let has_cache = preparation.engines.iter().any(|engine| !engine.abilities.cache_off);
+    for workload in &preparation.workloads {
+        let input = server.process.explain(renderer.workload(workload, has_cache).await).await;
+        prepared.inputs.push(input.with_context(|| format!("cannot render {}", workload.name))?);
+    }
+    if let Some(canary) = &preparation.canary {
+        prepared.canary_input = Some(server.process.explain(renderer.canary(canary).await).await?);
+    }
+    Ok(prepared)
 }
 
 /// The run's own llama.cpp builds come first, as a new model may need a new build.
 async fn tokenizer(site: &Site, preparation: &Preparation, model: &str) -> anyhow::Result<Server> {
-    let own =
-        preparation.engines.iter().filter(|engine| engine.kind == llama_cpp::LlamaCpp.kind().name);
-    let mut launches: Vec<_> = own.map(|engine| engine.launch.clone()).collect();
-    launches.dedup();
-    launches.push(engines::pinned(llama_cpp::PRIVATE));
+    let mut own: Vec<_> =
+        preparation.engines.iter().filter(|it| it.kind == llama_cpp::NAME).collect();
+    own.dedup_by_key(|engine| (&engine.launch, &engine.env));
     let mut first_error = None;
-    for launch in &launches {
+    for engine in own.into_iter().map(Some).chain([None]) {
         let start = async {
-            let program = engines::program(site, llama_cpp::PRIVATE, launch).await?;
+            let program = match engine {
+                Some(engine) => Program::of(site, llama_cpp::PRIVATE, engine).await?,
+                None => {
+                    Program::of_package(site, llama_cpp::PRIVATE, llama_cpp::PRIVATE.version)
+                        .await?
+                }
+            };
             site.progress.phase("reading the model's tokenizer");
             Server::for_tokens(site, &program, model, None)
                 .await
@@ -87,44 +97,87 @@ async fn tokenizer(site: &Site, preparation: &Preparation, model: &str) -> anyho
     Err(first_error.context("no build of llama.cpp was tried")?)
 }
 
-async fn render(
-    site: &Site,
-    server: &Server,
-    workload: &Workload,
-    is_marked: bool,
-) -> anyhow::Result<Input> {
-    let drafts = Drafts::fetch(site, workload).await?;
-    site.progress.counting(
-        format!("rendering {}", workload.name),
-        (workload.warmup + workload.requests).into(),
-    );
-    let path = site.folder().join(".input");
-    let (mut file, mut hasher, mut longest) =
-        (BufWriter::new(File::create(&path)?), Hasher::default(), 0);
-    for (done, draft) in (1..).zip(drafts.iter(workload.seed.into())?) {
-        let Draft { marker, body } = draft?;
-        let prompt = match body {
-            Body::Listed(message) => {
-                // Before the template, because a cache matches from the very first token.
-                let marker =
-                    if is_marked && !marker.is_empty() { marker + "\n" } else { String::new() };
-                counted(server, marker + &server.apply_template(&message).await?).await?
+struct Renderer<'a> {
+    site: &'a Site,
+    server: &'a Server,
+    thinking: Option<bool>,
+}
+
+/// An input as it is being written.
+struct InputFile {
+    file: BufWriter<File>,
+    hasher: Hasher,
+    needed_tokens: u32,
+    lengths: Vec<u32>,
+}
+
+impl Renderer<'_> {
+    async fn workload(&self, workload: &Workload, has_cache: bool) -> anyhow::Result<Input> {
+        // A benchmark tool makes up its own tokens.
+        let count =
+            if workload.kind() == Kind::Native { 0 } else { workload.warmup + workload.requests };
+        let (drafts, mut input) = (Drafts::fetch(self.site, workload).await?, self.begin()?);
+        self.site.progress.counting(format!("rendering {}", workload.name), count.into());
+        for (done, draft) in (1..=count).zip(drafts.iter(workload.seed.into(), has_cache)?) {
+            let Draft { marker, body } = draft?;
+            let prompt = match body {
+                Body::Listed(message) => self.templated(marker, &message).await?,
+                Body::Generated { seed, index, tokens } => {
+                    sized(self.server, &marker, seed, index, tokens).await?
+                }
+            };
+            if done > workload.warmup {
+                slots::count_length(&mut input.lengths, prompt.tokens.unwrap_or(0));
             }
-            Body::Generated { seed, index, tokens } => {
-                sized(server, &marker, seed, index, tokens).await?
-            }
-        };
-        longest = longest.max(prompt.tokens.unwrap_or(0));
-        let line = serde_json::to_string(&prompt)? + "\n";
-        hasher.update(&line);
-        file.write_all(line.as_bytes())?;
-        site.progress.done(done);
+            input.add(&prompt, workload.output_tokens)?;
+            self.site.progress.done(done.into());
+        }
+        self.finish(input).await
     }
-    file.flush()?;
-    let digest = hasher.finish();
-    share(site, &path, digest, "the input").await?;
-    let needed = longest + workload.output_tokens + SPARE_TOKENS;
-    Ok(Input { digest, slot_tokens: needed.min(server.context_limit().await.unwrap_or(u32::MAX)) })
+
+    async fn canary(&self, canary: &Canary) -> anyhow::Result<Input> {
+        let mut input = self.begin()?;
+        for case in &canary.cases {
+            input.add(&self.templated(String::new(), &case.prompt).await?, case.max_tokens)?;
+        }
+        self.finish(input).await
+    }
+
+    /// The marker goes before the template, because a cache matches from the very first token.
+    async fn templated(&self, marker: String, message: &str) -> anyhow::Result<Prompt> {
+        counted(self.server, marker + &self.server.apply_template(message, self.thinking).await?)
+            .await
+    }
+
+    fn begin(&self) -> std::io::Result<InputFile> {
+        let file = BufWriter::new(File::create(self.site.folder().join(INPUT))?);
+        Ok(InputFile { file, hasher: Hasher::default(), needed_tokens: 0, lengths: Vec::new() })
+    }
+
+    async fn finish(&self, mut input: InputFile) -> anyhow::Result<Input> {
+        input.file.flush()?;
+        let digest = input.hasher.finish();
+        share(self.site, &self.site.folder().join(INPUT), digest, "the input").await?;
+        let with = |on| self.server.apply_template("Hello", Some(on));
+        Ok(Input {
+            digest,
+            slot_tokens: input
+                .needed_tokens
+                .min(self.server.context_limit().await.unwrap_or(u32::MAX)),
+            lengths: input.lengths,
+            ignores_thinking: self.thinking.is_some() && with(true).await? == with(false).await?,
+        })
+    }
+}
+
+impl InputFile {
+    fn add(&mut self, prompt: &Prompt, output_tokens: u32) -> std::io::Result<()> {
+        self.needed_tokens =
+            self.needed_tokens.max(prompt.tokens.unwrap_or(0) + output_tokens + SPARE_TOKENS);
+        let line = serde_json::to_string(prompt)? + "\n";
+        self.hasher.update(&line);
+        self.file.write_all(line.as_bytes())
+    }
 }
 
 async fn counted(server: &Server, text: String) -> anyhow::Result<Prompt> {

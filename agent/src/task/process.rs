@@ -2,11 +2,11 @@
 
 use std::{
     collections::VecDeque,
-    env,
-    io::{self, Read as _},
+    fs::File,
+    io::{self, Read as _, Seek as _},
     os::unix::process::ExitStatusExt as _,
     path::Path,
-    process::{Command, ExitStatus},
+    process::ExitStatus,
     sync::Arc,
     time::Duration,
 };
@@ -16,7 +16,11 @@ use regatta_host::ProcessGroup;
 use regatta_shared::text;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Shared, blocking, locked};
+use crate::{
+    Shared, blocking,
+    builds::{Container, Invocation},
+    locked,
+};
 
 /// Enough to read several hundred gigabytes from a slow disk.
 const READY_TIMEOUT: Duration = Duration::from_secs(1_800);
@@ -24,13 +28,13 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 /// The start of a log shows what was loaded, and its end what went wrong.
 const HEAD_BYTES: usize = 192 << 10;
 const TAIL_BYTES: usize = 64 << 10;
-/// These would set an engine's options behind the plan's back, or give it the agent's secrets.
-const HIDDEN_VARIABLES: [&str; 4] = ["LLAMA_", "OLLAMA_", "REGATTA_", "HF_TOKEN"];
+const STDOUT_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Process {
     name: String,
     command_line: String,
     id: u32,
+    container: Option<Container>,
     group: Shared<ProcessGroup>,
     log: Shared<Log>,
 }
@@ -43,37 +47,37 @@ struct Log {
     closed: bool,
 }
 
-pub(crate) fn command(program: &Path) -> Command {
-    let mut command = Command::new(program);
-    for (name, _) in env::vars_os() {
-        if HIDDEN_VARIABLES
-            .iter()
-            .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
-        {
-            command.env_remove(name);
-        }
-    }
-    command
-}
-
-/// What a program prints for a flag such as `--help`.
-pub(crate) async fn output_of(program: &Path, flag: &str) -> anyhow::Result<String> {
-    let mut command = command(program);
-    command.arg(flag);
-    let process = Process::spawn(command)?;
-    process.until_done(Duration::from_secs(60)).await?;
+/// What a program prints when it is run to its end.
+pub(crate) async fn output_of(invocation: Invocation) -> anyhow::Result<String> {
+    let process = Process::spawn(invocation, None)?;
+    process.until_done(Duration::from_secs(120)).await?;
     Ok(process.log())
 }
 
+/// The same without its stderr, which serves only to explain a failure.
+pub(crate) async fn stdout_of(invocation: Invocation, at_most: Duration) -> anyhow::Result<String> {
+    let stdout = tempfile::tempfile()?;
+    let process = Process::spawn(invocation, Some(stdout.try_clone()?))?;
+    process.until_done(at_most).await?;
+    Ok(process.read_stdout(stdout)?)
+}
+
 impl Process {
-    pub(super) fn spawn(mut command: Command) -> anyhow::Result<Self> {
+    /// Its stdout goes to the file, if there is one, and else to the log.
+    pub(crate) fn spawn(invocation: Invocation, stdout: Option<File>) -> anyhow::Result<Self> {
+        let Invocation { mut command, name, container } = invocation;
         let program = Path::new(command.get_program()).to_owned();
-        let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let arguments = command.get_args().map(|argument| format!(" {}", argument.display()));
-        let command_line = name.clone() + &arguments.collect::<String>();
+        let command_line = program.file_name().unwrap_or_default().display().to_string()
+            + &arguments.collect::<String>();
         let (mut output, input) = io::pipe()?;
-        command.stdout(input.try_clone()?).stderr(input);
-        let group = ProcessGroup::spawn(command)
+        match stdout {
+            Some(file) => command.stdout(file),
+            None => command.stdout(input.try_clone()?),
+        };
+        command.stderr(input);
+        let cleanup = container.as_ref().map(Container::removal).unwrap_or_default();
+        let group = ProcessGroup::with_cleanup(command, &cleanup)
             .with_context(|| format!("cannot start {}", program.display()))?;
 
         let log = Shared::<Log>::default();
@@ -85,11 +89,38 @@ impl Process {
             }
             locked(&kept).closed = true;
         })?;
-        Ok(Self { name, command_line, id: group.id(), group: Arc::new(group.into()), log })
+        Ok(Self {
+            name,
+            command_line,
+            id: group.id(),
+            container,
+            group: Arc::new(group.into()),
+            log,
+        })
     }
 
-    pub(super) fn id(&self) -> u32 {
-        self.id
+    /// The process that does the work. In a container that is not the one that was started.
+    pub(super) async fn id(&self) -> Option<u32> {
+        match &self.container {
+            Some(container) => container.process_id().await,
+            None => Some(self.id),
+        }
+    }
+
+    /// Reads what it wrote to its stdout's file, and adds that to the log.
+    pub(super) fn read_stdout(&self, mut file: File) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        file.rewind()?;
+        file.take(STDOUT_BYTES).read_to_end(&mut bytes)?;
+        locked(&self.log).push(&bytes);
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The likely cause of a failure, from its log.
+    pub(crate) async fn cause(&self) -> String {
+        // The log is read by another thread, which may be a moment behind the failure.
+        sleep(Duration::from_millis(100)).await;
+        cause(&self.log())
     }
 
     pub(super) fn command_line(&self) -> &str {
@@ -122,7 +153,7 @@ impl Process {
     }
 
     /// Waits for a program that ends by itself.
-    pub(super) async fn until_done(&self, at_most: Duration) -> anyhow::Result<()> {
+    pub(crate) async fn until_done(&self, at_most: Duration) -> anyhow::Result<()> {
         let exit = async {
             loop {
                 match self.exit_status() {
@@ -201,8 +232,13 @@ impl Log {
 
 /// The cause is in the first lines that report an error. Those after it only pass the failure on.
 fn cause(log: &str) -> String {
-    let error = |line: &str| match line.split_once(" E ") {
-        Some((time, rest)) if !time.contains(' ') => Some(text::one_line(rest)),
+    let error = |line: &str| match (line.split_once(" E "), line.split_once("] ")) {
+        (Some((time, rest)), _) if !time.contains(' ') => Some(text::one_line(rest)),
+        (_, Some((_, rest))) if line.starts_with("E0000 ") || line.starts_with("ERROR: [") => {
+            Some(text::one_line(rest))
+        }
+        // Python indents the source lines of a traceback.
+        _ if line.starts_with(' ') || line.starts_with("WARNING") => None,
         _ => line.to_lowercase().contains("error").then(|| text::one_line(line)),
     };
     let mut errors =

@@ -11,20 +11,19 @@ use std::{
 use regatta_load::Request;
 use regatta_shared::{
     digest::{Digest, Hasher},
-    task::Round,
+    task::{Input, Round},
     text,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{
     Site,
     drafts::{Body, Draft, Drafts, filler_for, lines},
 };
-use crate::engines::{Form, Target};
+use crate::engines::{Ask, Form, Target};
 
 /// Enough for a person to see what was generated.
-const REPLIES_KEPT: usize = 3;
+pub(super) const REPLIES_KEPT: u32 = 3;
 const EXCERPT_CHARS: usize = 400;
 
 /// One line of an input.
@@ -38,13 +37,31 @@ pub(super) struct Prompt {
 #[derive(Clone)]
 pub(super) enum Source {
     Input(PathBuf, Digest),
-    /// For an existing server, whose tokenizer the agent does not have. `overhead` is the tokens
-    /// that the server was seen to add to a generated prompt.
+    /// For a server whose tokenizer the agent does not have. `overhead` is the tokens that the
+    /// server was seen to add to a generated prompt.
     Drafts {
         drafts: Box<Drafts>,
         marker_seed: u64,
+        has_cache: bool,
         overhead: i32,
     },
+    Messages(Vec<String>),
+}
+
+/// Which of a source's prompts to send, and how.
+#[derive(Clone)]
+pub(super) struct Batch {
+    pub(super) positions: Range<u32>,
+    pub(super) ask: Ask,
+    /// Every reply is to be read, and not only the first few.
+    pub(super) keeps_text: bool,
+}
+
+/// What was written.
+pub(super) struct Written {
+    pub(super) input_digest: Digest,
+    /// The start of the first few prompts.
+    pub(super) excerpts: Vec<String>,
 }
 
 /// What stands before each body in the file.
@@ -54,71 +71,69 @@ struct Header {
     prompt_bytes: u32,
     prompt_tokens: Option<u32>,
     thinking: bool,
-    excerpt: Option<String>,
+    keep_text: bool,
 }
 
 impl Source {
-    pub(super) async fn fetch(site: &Site, round: &Round) -> anyhow::Result<Self> {
-        Ok(match round.input {
-            Some(input) => Self::Input(
-                site.fetcher().fetch_artifact("input", input.digest).await?,
-                input.digest,
-            ),
-            None => {
-                let drafts = Box::new(Drafts::fetch(site, &round.workload).await?);
-                Self::Drafts { drafts, marker_seed: round.marker_seed, overhead: 0 }
-            }
-        })
+    pub(super) async fn of_round(site: &Site, round: &Round) -> anyhow::Result<Self> {
+        if let Some(input) = &round.input {
+            return Self::of_input(site, input).await;
+        }
+        let (drafts, has_cache) =
+            (Drafts::fetch(site, &round.workload).await?, !round.engine.abilities.cache_off);
+        let marker_seed = if has_cache { round.marker_seed } else { round.workload.seed.into() };
+        Ok(Self::Drafts { drafts: Box::new(drafts), marker_seed, has_cache, overhead: 0 })
     }
 
-    /// Writes the requests at these positions, and returns the digest of the input. This blocks.
-    pub(super) fn write(
-        &self,
-        target: &Target,
-        positions: Range<u32>,
-        path: &Path,
-    ) -> io::Result<Digest> {
-        let mut file = Writer { file: BufWriter::new(File::create(path)?), target, written: 0 };
-        let (skipped, wanted) = (positions.start as usize, positions.len());
-        let digest = match self {
-            Self::Input(input, digest) => {
-                lines(input)?
-                    .skip(skipped)
-                    .take(wanted)
-                    .try_for_each(|prompt| file.add(prompt?))?;
-                *digest
-            }
-            Self::Drafts { drafts, marker_seed, overhead } => {
-                // Markers differ from round to round by design, so the digest leaves them out.
-                let mut hasher = Hasher::default();
-                for draft in drafts.iter(*marker_seed)?.skip(skipped).take(wanted) {
-                    let Draft { marker, body } = draft?;
-                    let gap = if marker.is_empty() || !matches!(body, Body::Listed(_)) {
-                        ""
-                    } else {
-                        "\n"
-                    };
-                    let text = unmarked(body, &target.form, *overhead);
-                    hasher.update(format!("{}\n{text}", text.len()));
-                    file.add(Prompt { text: [&marker, gap, &text].concat(), tokens: None })?;
-                }
-                hasher.finish()
-            }
+    pub(super) async fn of_input(site: &Site, input: &Input) -> anyhow::Result<Self> {
+        Ok(Self::Input(site.fetcher().fetch_artifact("input", input.digest).await?, input.digest))
+    }
+
+    /// This blocks.
+    pub(super) fn write(&self, target: &Target, batch: &Batch, path: &Path) -> io::Result<Written> {
+        let (file, salt) = (
+            BufWriter::new(File::create(path)?),
+            getrandom::u64().map_err(|it| io::Error::other(it.to_string()))?,
+        );
+        let mut writer = Writer { file, target, batch, salt, written: 0, excerpts: Vec::new() };
+        let (skipped, wanted) = (batch.positions.start as usize, batch.positions.len());
+        // Markers differ from round to round by design, so the digest leaves them out.
+        let mut hasher = Hasher::default();
+        let mut add = |marker: &str, text: String| {
+            hasher.update(format!("{}\n{text}", text.len()));
+            writer.add(Prompt { text: [marker, &text].concat(), tokens: None })
         };
-        if file.written < wanted {
+        match self {
+            Self::Input(input, _) => lines(input)?
+                .skip(skipped)
+                .take(wanted)
+                .try_for_each(|prompt| writer.add(prompt?))?,
+            Self::Messages(all) => all
+                .iter()
+                .skip(skipped)
+                .take(wanted)
+                .try_for_each(|it| add("", target.frame(it.clone())))?,
+            Self::Drafts { drafts, marker_seed, has_cache, overhead } => {
+                for draft in drafts.iter(*marker_seed, *has_cache)?.skip(skipped).take(wanted) {
+                    let Draft { marker, body } = draft?;
+                    add(&marker, unmarked(body, target, *overhead))?;
+                }
+            }
+        }
+        if writer.written < wanted {
             return Err(io::Error::other("the input has too few prompts"));
         }
-        file.file.flush().map(|()| digest)
+        writer.file.flush()?;
+        let input_digest =
+            if let Self::Input(_, digest) = self { *digest } else { hasher.finish() };
+        Ok(Written { input_digest, excerpts: writer.excerpts })
     }
 }
 
-fn unmarked(body: Body, form: &Form, overhead: i32) -> String {
-    match (body, form) {
-        (Body::Listed(message), Form::Framed { before, after }) => {
-            [before, &message, after].map(String::as_str).concat()
-        }
-        (Body::Listed(message), _) => message,
-        (Body::Generated { seed, index, tokens }, _) => {
+fn unmarked(body: Body, target: &Target, overhead: i32) -> String {
+    match body {
+        Body::Listed(message) => target.frame(message),
+        Body::Generated { seed, index, tokens } => {
             let (filler, words) = filler_for(seed, index, tokens.saturating_add_signed(-overhead));
             filler.text(words, 0)
         }
@@ -128,26 +143,26 @@ fn unmarked(body: Body, form: &Form, overhead: i32) -> String {
 struct Writer<'a> {
     file: BufWriter<File>,
     target: &'a Target,
+    batch: &'a Batch,
+    salt: u64,
     written: usize,
+    excerpts: Vec<String>,
 }
 
 impl Writer<'_> {
     fn add(&mut self, Prompt { text, tokens }: Prompt) -> io::Result<()> {
-        let mut body = self.target.fields.clone();
-        let is_chat = matches!(self.target.form, Form::Chat);
-        if is_chat {
-            body["messages"] = json!([{"role": "user", "content": text}]);
-        } else {
-            body["prompt"] = text.as_str().into();
-        }
-        let body = serde_json::to_vec(&body)?;
+        let salt = || format!("{:x}-{}", self.salt, self.written);
+        let body = serde_json::to_vec(&self.target.body(self.batch.ask, &text, salt))?;
+        let is_shown = self.written < REPLIES_KEPT as usize;
         let header = Header {
             body_bytes: body.len(),
             prompt_bytes: text.len() as u32,
             prompt_tokens: tokens,
-            thinking: !is_chat && text.trim_end().ends_with("<think>"),
-            excerpt: (self.written < REPLIES_KEPT).then(|| text::shorten(&text, EXCERPT_CHARS)),
+            thinking: !matches!(self.target.form, Form::Chat)
+                && text.trim_end().ends_with("<think>"),
+            keep_text: is_shown || self.batch.keeps_text,
         };
+        self.excerpts.extend(is_shown.then(|| text::shorten(&text, EXCERPT_CHARS)));
         self.written += 1;
         writeln!(self.file, "{}", serde_json::to_string(&header)?)?;
         self.file.write_all(&body)
@@ -163,11 +178,11 @@ pub(super) fn read(path: &Path) -> io::Result<impl Iterator<Item = io::Result<Re
         if file.read_line(&mut line)? == 0 {
             return Ok(None);
         }
-        let Header { body_bytes, prompt_bytes, prompt_tokens, thinking, excerpt } =
+        let Header { body_bytes, prompt_bytes, prompt_tokens, thinking, keep_text } =
             serde_json::from_str(&line)?;
         let mut body = vec![0; body_bytes];
         file.read_exact(&mut body)?;
-        Ok(Some(Request { body, prompt_bytes, prompt_tokens, thinking, excerpt }))
+        Ok(Some(Request { body, prompt_bytes, prompt_tokens, thinking, keep_text }))
     };
     Ok(std::iter::from_fn(move || next().transpose()))
 }

@@ -1,184 +1,179 @@
-//! One round: start the engine, warm it up, and measure it.
+//! One round: start the engine, check its answers, warm it up, and measure it.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
 
-use anyhow::{Context as _, bail};
-use regatta_host::TreeMemory;
-use regatta_load::{Endpoint, Mailbox, Pace, Summary};
+use anyhow::Context as _;
+use regatta_load::Exchange;
 use regatta_shared::{
-    digest::Digest,
-    sample::{ErrorKind, Sample},
-    task::{Round, RoundReport},
+    canary::CanaryResult,
+    engine::{Launch, parse_url},
+    settings::Setting,
+    task::{Outcome, Reply, Round, RoundReport},
+    text,
     warning::{Code, Warning},
-    workload::{Arrival, Workload},
+    workload::{Kind, gsm8k},
 };
 
 use super::{
-    Process, Site,
-    requests::{self, Source},
+    Site, canary,
+    drafts::Drafts,
+    driver::Driver,
+    monitor::Monitor,
+    native,
+    requests::{Batch, REPLIES_KEPT, Source},
     spool::Spool,
 };
 use crate::{
-    blocking,
-    engines::{self, Ready, Target},
+    builds::Program,
+    engines::{self, Adapter, Ready},
 };
 
-/// How often samples are collected and memory is read.
-const COLLECT_EVERY: Duration = Duration::from_millis(250);
-/// A server that counts this many fewer tokens than were sent has cut the prompt. That is to be
-/// reported, not made up for.
-const MOST_TOKENS_SHORT: i32 = 8;
+const REPLY_CHARS: usize = 1_500;
 
-pub(super) async fn run(site: &Site, attempt: &str, round: &Round) -> anyhow::Result<RoundReport> {
-    let workload = &round.workload;
-    workload.check()?;
-    let source = Source::fetch(site, round).await?;
-    let Ready { target, facts, load_ms, process, mut warnings } =
-        engines::adapter(&round.engine.kind)?.start(site, round).await?;
-    warnings.extend(engines::doubts(&round.engine.settings, &facts, &site.machine.hardware));
-
-    let (url, protocol, key) = (target.url.clone(), target.protocol, target.key.clone());
-    let endpoint = blocking(move || Endpoint::reach(url, protocol, key)).await;
-    let endpoint = endpoint.with_context(|| format!("cannot connect to {}", target.url))?;
-    let memory = process.as_ref().map(|process| TreeMemory::new(process.id()));
-    let mut driver =
-        Driver { site, target, endpoint, source, process, memory, peak_memory_bytes: None };
-    warnings.extend(driver.warm_up(workload).await?);
-
-    site.progress.counting("measuring", workload.requests.into());
-    let spool = Spool::create(site.folder().join(".spool"), attempt)?;
-    let measure = async {
-        let positions = workload.warmup..workload.warmup + workload.requests;
-        let measured = driver.drive(workload.into(), positions, |samples| spool.add(samples)).await;
-        spool.close();
-        measured
+pub(super) async fn run(site: &Site, attempt: &str, round: &Round) -> anyhow::Result<Outcome> {
+    round.workload.check()?;
+    let adapter = engines::adapter(&round.engine.kind)?;
+    let program = match adapter.kind().private.filter(|_| round.engine.launch.url().is_none()) {
+        Some(kind) => Program::of(site, kind, &round.engine).await?,
+        None => Program::default(),
     };
-    let ((summary, input_digest), ()) =
-        tokio::try_join!(measure, spool.upload(&site.machine.client))?;
-    Ok(RoundReport {
-        facts,
-        input_digest,
-        samples: summary.samples,
-        load_ms,
-        peak_memory_bytes: driver.peak_memory_bytes,
-        client_busy: summary.busy,
-        replies: summary.replies,
-        warnings,
+    program.check_unchanged(site, &round.run).await?;
+
+    let spool = Spool::create(site.folder().join(".spool"), attempt)?;
+    let stage = Stage { site, round, adapter, program: &program, spool: &spool };
+    let measure = async {
+        let measured = if round.workload.kind() == Kind::Native {
+            stage.native().await
+        } else {
+            stage.served().await
+        };
+        spool.close();
+        // A rebuild can also be why an engine died.
+        program.check_unchanged(site, &round.run).await.and(measured)
+    };
+    Ok(match tokio::try_join!(measure, spool.upload(&site.machine.client))?.0 {
+        Ok(report) => Outcome::Measured(Box::new(stage.complete(report))),
+        Err(canary) => Outcome::Rejected(canary),
     })
 }
 
-/// Runs loads against an engine, and watches the engine meanwhile.
-struct Driver<'a> {
+/// A report, or else the canary that stood in its way.
+type Measured = anyhow::Result<Result<RoundReport, CanaryResult>>;
+
+/// All that a round is played with.
+struct Stage<'a> {
     site: &'a Site,
-    target: Target,
-    endpoint: Endpoint,
-    source: Source,
-    process: Option<Arc<Process>>,
-    memory: Option<TreeMemory>,
-    peak_memory_bytes: Option<u64>,
+    round: &'a Round,
+    adapter: &'static dyn Adapter,
+    program: &'a Program,
+    spool: &'a Spool,
 }
 
-/// Ends the load when a round is cancelled. llama-server does not exit while a stream is open.
-struct StopOnDrop(Arc<Mailbox>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.stop();
+impl Stage<'_> {
+    async fn server(&self) -> anyhow::Result<Ready> {
+        let Self { site, round, adapter, .. } = *self;
+        let Launch::Existing { url, api_key_env } = &round.engine.launch else {
+            return adapter.start(site, round, self.program).await;
+        };
+        let (url, policy) = (parse_url(url)?, &site.machine.policy);
+        policy.check_endpoint(&url)?;
+        adapter.reach(site, round, url, policy.api_key(api_key_env.as_deref())?).await
     }
-}
 
-impl Driver<'_> {
-    /// Warm-ups also show which fields an existing server refuses and how many tokens it adds.
-    async fn warm_up(&mut self, workload: &Workload) -> anyhow::Result<Option<Warning>> {
-        if workload.warmup == 0 {
-            return Ok(None);
-        }
-        let concurrency = workload.streams().min(workload.warmup) as usize;
-        let pace = Pace { arrival: Arrival::CLOSED, concurrency, ..workload.into() };
-        loop {
-            self.site.progress.counting("warming up", workload.warmup.into());
-            let mut samples = Vec::new();
-            let collect = |batch| {
-                samples.extend(batch);
-                Ok(())
-            };
-            self.drive(pace, 0..workload.warmup, collect).await?;
-            let warmed = |it: &&Sample| it.error_kind.is_none_or(|kind| kind == ErrorKind::CutOff);
-            if let Some(sample) = samples.iter().filter(warmed).min_by_key(|sample| sample.request)
-            {
-                self.allow_for_template(workload, sample);
-                return Ok(None);
-            }
-            let Some(Sample { error_kind, error_message: Some(message), .. }) = samples.pop()
-            else {
-                return Ok(None);
-            };
-            match error_kind {
-                Some(ErrorKind::HttpStatus) if self.drop_refused_field(&message) => {}
-                Some(ErrorKind::Unauthorized) => {
-                    bail!(
-                        "{message}; set REGATTA_API_KEY, or the variable in `api_key_env`, where the agent runs"
-                    )
-                }
-                _ => {
-                    let message = format!(
-                        "no warm-up completed, so the first requests met a cold engine: {message}"
-                    );
-                    return Ok(Some(Warning::new(
-                        Code::WarmupFailed,
-                        message,
-                        "raise `warmup`, or mend the cause",
-                    )));
-                }
-            }
+    /// The canary guards speeds. An accuracy workload is a check of its own.
+    async fn canary(&self, driver: &mut Driver<'_>) -> anyhow::Result<CanaryResult> {
+        match self.round.canary.as_ref().filter(|_| self.round.workload.kind() != Kind::Accuracy) {
+            Some(cases) => canary::run(self.site, driver, self.round, cases).await,
+            None => Ok(CanaryResult::default()),
         }
     }
 
-    fn allow_for_template(&mut self, workload: &Workload, warmup: &Sample) {
-        let counts = warmup.input_tokens.zip(workload.prompts.tokens());
-        let added = counts.and_then(|(counted, meant)| counted.checked_signed_diff(meant));
-        if let (Source::Drafts { overhead, .. }, Some(added)) = (&mut self.source, added) {
-            *overhead = if added < -MOST_TOKENS_SHORT { 0 } else { added };
+    async fn served(&self) -> Measured {
+        let (site, workload) = (self.site, &self.round.workload);
+        let mut source = Source::of_round(site, self.round).await?;
+        let is_graded = workload.kind() == Kind::Accuracy;
+        let answers =
+            if is_graded { Drafts::fetch(site, workload).await?.answers()? } else { Vec::new() };
+        let Ready { target, facts, load_ms, process, mut warnings } = self.server().await?;
+        let mut driver = Driver::new(site, target, Monitor::new(process)).await?;
+        let canary = self.canary(&mut driver).await?;
+        if canary.failure.is_some() {
+            return Ok(Err(canary));
         }
+        warnings.extend(driver.warm_up(&mut source, workload).await?);
+
+        site.progress.counting("measuring", workload.requests.into());
+        let positions = workload.warmup..workload.warmup + workload.requests;
+        let (batch, mut texts) =
+            (Batch { positions, ask: workload.into(), keeps_text: is_graded }, BTreeMap::new());
+        let mut keep = |Exchange { mut sample, text }| {
+            let answer =
+                answers.get(sample.request as usize).filter(|_| sample.error_kind.is_none());
+            sample.grade = answer.map(|answer| gsm8k::grade(&text, *answer, sample.hit_a_limit()));
+            if sample.request < REPLIES_KEPT {
+                texts.insert(sample.request, text::shorten(&text, REPLY_CHARS));
+            }
+            sample
+        };
+        let deliver = |ended: Vec<_>| self.spool.add(ended.into_iter().map(&mut keep).collect());
+        let (summary, written) = driver.drive(&source, workload.into(), batch, deliver).await?;
+        let reply =
+            |(request, prompt)| Some(Reply { request, prompt, text: texts.remove(&request)? });
+        Ok(Ok(RoundReport {
+            facts,
+            input_digest: written.input_digest,
+            samples: summary.samples,
+            load_ms,
+            peak_memory_bytes: driver.monitor.peak_memory_bytes,
+            client_busy: summary.busy,
+            replies: (0..).zip(written.excerpts).filter_map(reply).collect(),
+            canary_passed: canary.passed,
+            warnings,
+        }))
     }
 
-    fn drop_refused_field(&mut self, message: &str) -> bool {
-        let Some(fields) = self.target.fields.as_object_mut() else { return false };
-        let named = self.target.optional.iter().filter(|field| message.contains(*field));
-        named.filter_map(|field| fields.remove(*field)).count() > 0
+    /// A tool generates no text, so the canary is put to the same build's server first.
+    async fn native(&self) -> Measured {
+        let mut canary = CanaryResult::default();
+        if self.round.canary.is_some() {
+            let Ready { target, process, .. } = self.server().await?;
+            let process = process.context("a server that already runs has no benchmark tool")?;
+            canary = self
+                .canary(
+                    &mut Driver::new(self.site, target, Monitor::new(Some(process.clone())))
+                        .await?,
+                )
+                .await?;
+            process.stop().await;
+        }
+        if canary.failure.is_some() {
+            return Ok(Err(canary));
+        }
+        let tool = self.adapter.tool(self.site, self.round, self.program).await?;
+        let report = native::measure(self.site, self.round, tool, self.spool).await?;
+        Ok(Ok(RoundReport { canary_passed: canary.passed, ..report }))
     }
 
-    /// Sends the requests at these positions, and passes their samples on as they come.
-    async fn drive(
-        &mut self,
-        pace: Pace,
-        positions: Range<u32>,
-        mut deliver: impl FnMut(Vec<Sample>) -> std::io::Result<()>,
-    ) -> anyhow::Result<(Summary, Digest)> {
-        let mailbox = StopOnDrop(Arc::default());
-        let (source, target, endpoint) =
-            (self.source.clone(), self.target.clone(), self.endpoint.clone());
-        let (path, shared) = (self.site.folder().join(".requests"), mailbox.0.clone());
-        let load = blocking(move || {
-            let digest = source.write(&target, positions, &path)?;
-            regatta_load::run(&endpoint, pace, requests::read(&path)?, &shared)
-                .map(|summary| (summary, digest))
-        });
-        let (mut load, mut done) = (std::pin::pin!(load), 0);
-        loop {
-            let ended = tokio::time::timeout(COLLECT_EVERY, &mut load).await.ok();
-            if let Some(process) = &self.process {
-                process.check_alive("died during the round").await?;
-            }
-            let resident = self.memory.as_mut().and_then(TreeMemory::resident_bytes);
-            self.peak_memory_bytes = self.peak_memory_bytes.max(resident);
-            let samples = mailbox.0.take();
-            done += samples.len() as u64;
-            self.site.progress.done(done);
-            deliver(samples).context("cannot keep samples on the agent's disk")?;
-            if let Some(ended) = ended {
-                return Ok(ended?);
-            }
+    /// Adds what is the same however the round was measured.
+    fn complete(&self, mut report: RoundReport) -> RoundReport {
+        let (Round { engine, input, .. }, facts) = (self.round, &mut report.facts);
+        if engine.launch.url().is_none() {
+            facts.build = self.program.build.clone();
+            facts.version = self.program.version.clone().or(facts.version.take());
         }
+        report.warnings.extend(self.round.warnings.clone());
+        report.warnings.extend(engines::doubts(
+            &engine.settings,
+            facts,
+            &self.site.machine.hardware,
+        ));
+        if Setting::Thinking.flag_in(&engine.settings) == Some(true)
+            && input.as_ref().is_some_and(|it| it.ignores_thinking)
+        {
+            let message =
+                "the model's template has no switch for thinking, so `thinking` changed nothing";
+            report.warnings.push(Warning::new(Code::SettingChanged, message, "remove the setting"));
+        }
+        report
     }
 }

@@ -1,16 +1,18 @@
 //! Where an attempt works: the machine to itself, a scratch folder and the processes that it started.
 
 use std::{
+    fs::File,
     path::{Path, PathBuf},
-    process::Command,
     sync::{Arc, Mutex},
 };
 
-use regatta_shared::{digest::Digest, model::ModelFile};
+use regatta_shared::{digest::Digest, model::ModelFile, task::Round};
 
 use super::Process;
 use crate::{
-    Machine, locked,
+    Machine,
+    builds::Invocation,
+    locked,
     progress::Reporter,
     provision::{cache::Turn, download::Fetcher},
 };
@@ -42,10 +44,10 @@ impl Site {
         self.turn.folder.path()
     }
 
-    pub(super) fn fetcher(&self) -> Fetcher<'_> {
+    pub(crate) fn fetcher(&self) -> Fetcher<'_> {
         Fetcher {
             cache: &self.machine.cache,
-            client: &self.machine.client,
+            client: Some(&self.machine.client),
             progress: &self.progress,
         }
     }
@@ -55,7 +57,8 @@ impl Site {
         anyhow::ensure!(!files.is_empty(), "the model has no files");
         let mut local = Vec::new();
         for file in files {
-            let (path, digest) = self.fetcher().fetch(file).await?;
+            let offline_fix = "copy the file here and give its path as the model's `source`";
+            let (path, digest) = self.fetcher().fetch(file, offline_fix).await?;
             let link = self.folder().join(&file.name);
             let _ = std::fs::remove_file(&link);
             std::os::unix::fs::symlink(&path, link)?;
@@ -64,9 +67,27 @@ impl Site {
         Ok(local)
     }
 
-    pub(crate) fn spawn(&self, mut command: Command) -> anyhow::Result<Arc<Process>> {
-        command.current_dir(self.folder());
-        let process = Arc::new(Process::spawn(command)?);
+    pub(crate) async fn lay_out_model(&self, round: &Round) -> anyhow::Result<Vec<LocalFile>> {
+        self.lay_out(round.weights.as_ref().map_or(&[], |weights| &weights.files)).await
+    }
+
+    /// The files that have been laid out, each as its link and what that points to.
+    pub(crate) fn links(&self) -> Vec<(PathBuf, PathBuf)> {
+        let entries = self.folder().read_dir().into_iter().flatten().flatten();
+        entries.filter_map(|entry| Some((entry.path(), entry.path().read_link().ok()?))).collect()
+    }
+
+    pub(crate) fn spawn(&self, invocation: Invocation) -> anyhow::Result<Arc<Process>> {
+        self.spawn_with(invocation, None)
+    }
+
+    pub(super) fn spawn_with(
+        &self,
+        mut invocation: Invocation,
+        stdout: Option<File>,
+    ) -> anyhow::Result<Arc<Process>> {
+        invocation.command.current_dir(self.folder());
+        let process = Arc::new(Process::spawn(invocation, stdout)?);
         locked(&self.processes).push(process.clone());
         Ok(process)
     }

@@ -1,4 +1,4 @@
-use regatta_agent::{Agent, Config, Policy};
+use regatta_agent::{Agent, Allowed, Config, Policy};
 use regatta_shared::{machine::check_label, text::Invalid};
 
 use crate::{places, session::Fleet, signals};
@@ -20,19 +20,29 @@ pub(super) struct Args {
     /// Let plans send this variable as an API key. REGATTA_API_KEY is always allowed
     #[arg(long = "allow-key", value_name = "VARIABLE")]
     key_variables: Vec<String>,
+    /// Let plans set this variable for an engine. A final * stands for any ending
+    #[arg(long = "allow-env", value_name = "VARIABLE")]
+    variables: Vec<String>,
+    /// Let plans run this container image. A final * stands for any ending
+    #[arg(long = "allow-image", value_name = "IMAGE")]
+    images: Vec<String>,
+    /// Let plans run an archive from this URL, which may end in *. llama.cpp's releases are always allowed
+    #[arg(long = "allow-archive", value_name = "URL")]
+    archives: Vec<String>,
     #[command(flatten)]
     fleet: Fleet,
 }
 
 pub(super) async fn run(
-    Args { name, labels, endpoints, key_variables, fleet }: Args,
+    Args { name, labels, endpoints, key_variables, variables, images, archives, fleet }: Args,
 ) -> anyhow::Result<()> {
     let connection = fleet.connect()?;
     let config = Config {
         name: name.unwrap_or_else(|| regatta_host::probe().hostname),
         labels: labels.into_iter().collect(),
         cache: places::cache()?,
-        policy: Policy::Only { endpoints, key_variables },
+        policy: Policy::Only(Allowed { endpoints, key_variables, variables, images, archives }),
+        own_builds: places::own_builds()?,
     };
     Agent::new(config, connection).await?.run(signals::stop_requested()?).await
 }

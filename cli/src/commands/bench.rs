@@ -1,8 +1,6 @@
 //! Writes the plan that the user would have written, and runs it.
 
 use std::{
-    fs::File,
-    io::Write as _,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -12,7 +10,7 @@ use regatta_shared::{engine::parse_url, model::Format, plan::Reference, text::In
 use toml::{Table, Value};
 
 use super::run::Submission;
-use crate::{freeze::PlanText, render};
+use crate::{plan_text::PlanText, render};
 
 /// Three rounds of this, with starting and warming up, take about a minute.
 const SECONDS_A_ROUND: u32 = 15;
@@ -27,14 +25,14 @@ const OLLAMA_PORT: u16 = 11_434;
   regatta bench http://127.0.0.1:8000/v1 --concurrency 32
   regatta bench llama3.2 --prompt \"Why is the sky blue?\"")]
 pub(super) struct Args {
-    /// A GGUF file, a Hub reference, a server's URL, or the name of a model in your Ollama
+    /// A model file, a Hub reference, a server's URL, or the name of a model in your Ollama
     target: String,
     /// Send this text, in place of generated prompts
     #[arg(long, conflicts_with_all = ["dataset", "prompt_tokens"])]
     prompt: Option<String>,
-    /// Send the prompts of this ShareGPT-format file
+    /// Send the prompts of this data set: a file, a URL or a Hub reference
     #[arg(long, value_name = "FILE", conflicts_with = "prompt_tokens")]
-    dataset: Option<PathBuf>,
+    dataset: Option<String>,
     /// The length of generated prompts
     #[arg(long, default_value_t = 256, value_name = "N")]
     prompt_tokens: u32,
@@ -50,7 +48,7 @@ pub(super) struct Args {
     /// Repeats, each on a freshly started engine
     #[arg(long, default_value_t = 3, value_name = "N")]
     rounds: u32,
-    /// llama-cpp (the default for a file), ollama or openai. Repeat it to compare engines
+    /// llama-cpp (the default for a GGUF), ollama, litert-lm, mlx or openai. Repeat it to compare engines
     #[arg(long = "engine", value_delimiter = ',', value_name = "KIND")]
     engines: Vec<String>,
     /// Which of a server's models
@@ -84,23 +82,22 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         text: args.plan().await?.to_string(),
         folder: ".".into(),
     };
+    let plan = plan.edited(&args.submission.edits)?;
     if let Some(path) = &args.save_plan {
         plan.freeze().await?;
-        let is_saved = std::fs::read_to_string(path).is_ok_and(|saved| saved == plan.text);
-        let save = || File::create_new(path)?.write_all(plan.text.as_bytes());
-        let saved = if is_saved { Ok(()) } else { save() };
-        saved.map_err(|error| {
-            Invalid(format!("cannot write {}: {error}; choose another name", path.display()))
-        })?;
+        plan.save(path)?;
         render::note(&format!("The plan is in {}.", path.display()));
     }
-    args.submission.run(&plan).await
+    args.submission.run_as_it_is(&plan).await
 }
 
 impl Args {
     async fn plan(&self) -> anyhow::Result<Table> {
         let (model, usual_engine, url) = match Target::new(&self.target)? {
-            Target::Source(source) => (self.file_model(source), "llama-cpp", None),
+            Target::Source(source) => {
+                let is_bundle = Format::of_file(&source) == Some(Format::LiteRtLm);
+                (self.file_model(source), if is_bundle { "litert-lm" } else { "llama-cpp" }, None)
+            }
             Target::Pulled(name) => {
                 (table([("name", Some(name.into()))]), "ollama", Some(own_ollama()))
             }
@@ -129,8 +126,12 @@ impl Args {
     }
 
     fn file_model(&self, source: String) -> Table {
-        let is_one_file = Path::new(&source).is_file() || source.to_lowercase().contains(".gguf");
-        let quantize = self.quantize.clone().or((!is_one_file).then(|| "Q8_0".to_owned()));
+        let names_a_file = [".gguf", ".litertlm", "ollama://"]
+            .iter()
+            .any(|sign| source.to_lowercase().contains(sign));
+        let only_mlx = !self.engines.is_empty() && self.engines.iter().all(|kind| kind == "mlx");
+        let is_usable = Path::new(&source).is_file() || names_a_file || only_mlx;
+        let quantize = self.quantize.clone().or((!is_usable).then(|| "Q8_0".to_owned()));
         let name = self.model.clone().map(Into::into);
         table([
             ("name", name),
@@ -162,7 +163,10 @@ impl Args {
     }
 
     fn workload(&self) -> anyhow::Result<Table> {
-        let dataset = self.dataset.as_deref().map(absolute).transpose()?;
+        let place = |path: &String| {
+            if path.contains("://") { Ok(path.clone()) } else { absolute(Path::new(path)) }
+        };
+        let dataset = self.dataset.as_ref().map(place).transpose()?;
         let is_fixed = dataset.is_none() && self.prompt.is_none();
         let streams = self.concurrency.iter().max().copied().unwrap_or(1);
         // A data set may be shorter than any count chosen here.
@@ -208,7 +212,7 @@ impl Target {
             return Ok(Self::Source(absolute(Path::new(text))?));
         }
         Ok(match text.parse()? {
-            Reference::Hub(_) => Self::Source(text.to_owned()),
+            Reference::Hub(_) | Reference::Library(_) => Self::Source(text.to_owned()),
             Reference::Url(url) if is_model_file(url.path()) => Self::Source(text.to_owned()),
             Reference::Url(url) => Self::Server(url),
             Reference::Path(_) if has_port(text) => {

@@ -1,23 +1,23 @@
 use std::path::PathBuf;
 
-use regatta_proto::v1;
 use regatta_shared::{
     preview::Preview,
     run::RunSpec,
     text::{bytes, counted},
-    wire::Wire as _,
 };
 
 use crate::{
-    freeze::PlanText,
+    plan_text::{Edits, PlanText},
     render::{Format, Table, paragraph, results::shape},
-    session::{Fleet, Session, read},
+    session::{Fleet, Session},
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A TOML file
+    /// A TOML file, or a name from `regatta plans`
     plan: PathBuf,
+    #[command(flatten)]
+    edits: Edits,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -25,17 +25,15 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let spec = PlanText::read(&args.plan)?.freeze().await?.spec;
-    let (session, request) = (
-        Session::open(&args.fleet).await?,
-        v1::PreviewRunRequest { spec: spec.clone().into_wire() },
-    );
-    let preview: Preview =
-        read(session.with_agent(false, session.call(session.runs().preview_run(request))).await?)?;
-    args.format.print(&preview, || draw(&spec, &preview))
+    let frozen = PlanText::read(&args.plan)?.edited(&args.edits)?.freeze().await?;
+    let session = Session::open(&args.fleet).await?;
+    let preview = session.with_agent(false, session.preview(&frozen.spec)).await?;
+    let notices = frozen.shortfalls(&preview);
+    let json = serde_json::json!({"jobs": preview.jobs, "downloads": preview.downloads, "notices": notices});
+    args.format.print(&json, || draw(&frozen.spec, &preview, &notices))
 }
 
-fn draw(spec: &RunSpec, preview: &Preview) -> String {
+fn draw(spec: &RunSpec, preview: &Preview, notices: &[String]) -> String {
     let (jobs, rounds) = (counted(preview.jobs.len(), "job"), counted(spec.rounds, "round"));
     let mut page = paragraph("", &format!("{}: {jobs} of {rounds}", spec.name)) + "\n";
     for workload in &spec.workloads {
@@ -43,6 +41,13 @@ fn draw(spec: &RunSpec, preview: &Preview) -> String {
         page += &paragraph("  ", &workload.digest().to_string());
     }
 
+    if let Some(canary) = &spec.canary {
+        page += &format!(
+            "canary: {} each round, {}\n",
+            counted(canary.cases.len(), "case"),
+            counted(canary.repeats, "time")
+        );
+    }
     let (mut table, mut skipped) = (Table::new("<<<<<"), Vec::new());
     table.row(["agent", "model", "engine", "workload", "build"]);
     for job in &preview.jobs {
@@ -58,6 +63,7 @@ fn draw(spec: &RunSpec, preview: &Preview) -> String {
     page = page + "\n" + &table.draw() + "\n";
     page.extend(skipped.iter().map(|reason| paragraph("skipped: ", reason)));
 
+    page.extend(notices.iter().map(|notice| paragraph("warning: ", notice)));
     for download in &preview.downloads {
         let size =
             download.size_bytes.map(|size| format!(" ({})", bytes(size))).unwrap_or_default();

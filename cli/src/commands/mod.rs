@@ -7,7 +7,10 @@ mod cancel;
 mod check;
 mod compare;
 mod coordinator;
+mod engine;
+mod init;
 mod logs;
+mod plans;
 mod probe;
 mod quickstart;
 mod run;
@@ -40,6 +43,10 @@ enum Command {
     Run(run::Args),
     /// Show a plan's jobs and downloads without running anything
     Check(check::Args),
+    /// List the plans that are built in
+    Plans(plans::Args),
+    /// Copy a built-in plan out, to edit
+    Init(init::Args),
     /// Show a run's results
     Show(show::Args),
     /// Set results against a baseline, with a verdict on each
@@ -54,6 +61,9 @@ enum Command {
     Agents(agents::Args),
     /// Show this machine's hardware
     Probe(probe::Args),
+    /// Offer engine builds of your own
+    #[command(subcommand)]
+    Engine(engine::Command),
     /// Serve a fleet: hand out jobs and store results
     Coordinator(coordinator::Args),
     /// Offer this machine to a fleet
@@ -78,6 +88,9 @@ impl Cli {
             Command::Bench(args) => return bench::run(args).await,
             Command::Run(args) => return run::run(args).await,
             Command::Check(args) => check::run(args).await,
+            Command::Plans(args) => plans::run(&args),
+            Command::Init(args) => init::run(args),
+            Command::Engine(command) => engine::run(command).await,
             Command::Show(args) => show::run(args).await,
             Command::Compare(args) => compare::run(args).await,
             Command::Runs(args) => runs::run(args).await,

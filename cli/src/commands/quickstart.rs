@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use super::run::Submission;
-use crate::freeze::PlanText;
+use crate::{plan_text::PlanText, shipped::Shipped};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -10,6 +10,5 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let text = include_str!("../../../docs/plans/quickstart.toml").to_owned();
-    args.submission.run(&PlanText { origin: "quickstart".into(), text, folder: ".".into() }).await
+    args.submission.run(PlanText::of_shipped(Shipped::named("quickstart")?)).await
 }

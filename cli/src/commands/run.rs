@@ -7,16 +7,19 @@ use regatta_shared::{machine::Progress, run::Status, text::Invalid, wire::Wire a
 use super::show;
 use crate::{
     follow::{self, follow},
-    freeze::{Frozen, PlanText},
+    freeze::Frozen,
+    plan_text::{Edits, PlanText},
     render::{self, Format},
     session::{Fleet, Session},
     signals,
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "Example: regatta run plan.toml")]
+#[command(after_help = "Examples:
+  regatta run plan.toml
+  regatta run llama-bench --set model=my.gguf --set rounds=5")]
 pub(super) struct Args {
-    /// A TOML file
+    /// A TOML file, or a name from `regatta plans`
     plan: PathBuf,
     #[command(flatten)]
     submission: Submission,
@@ -29,17 +32,23 @@ pub(super) struct Submission {
     #[arg(long)]
     detach: bool,
     #[command(flatten)]
+    pub(super) edits: Edits,
+    #[command(flatten)]
     format: Format,
     #[command(flatten)]
     pub(super) fleet: Fleet,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.submission.run(&PlanText::read(&args.plan)?).await
+    args.submission.run(PlanText::read(&args.plan)?).await
 }
 
 impl Submission {
-    pub(super) async fn run(&self, plan: &PlanText) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(&self, plan: PlanText) -> anyhow::Result<ExitCode> {
+        self.run_as_it_is(&plan.edited(&self.edits)?).await
+    }
+
+    pub(super) async fn run_as_it_is(&self, plan: &PlanText) -> anyhow::Result<ExitCode> {
         if self.detach && self.fleet.address().is_none() {
             return Err(Invalid::new(
                 "--detach needs a coordinator, as a local run ends with its command",
@@ -76,7 +85,10 @@ async fn see_through(session: &Session, frozen: Frozen) -> anyhow::Result<String
 async fn submit(session: &Session, frozen: Frozen) -> anyhow::Result<String> {
     let spec: Option<v1::RunSpec> = frozen.spec.clone().into_wire();
     // A mistake such as a wrong agent should show before gigabytes are uploaded.
-    session.call(session.runs().preview_run(v1::PreviewRunRequest { spec: spec.clone() })).await?;
+    let preview = session.preview(&frozen.spec).await?;
+    for shortfall in frozen.shortfalls(&preview) {
+        render::note(render::paragraph("warning: ", &shortfall).trim_end());
+    }
     for (digest, path) in &frozen.files {
         // The local agent reads a model where it lies.
         if session.is_local() && frozen.spec.model_artifacts().any(|model| model == *digest) {

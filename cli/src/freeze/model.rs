@@ -2,15 +2,15 @@
 
 use std::{io, path::Path};
 
-use regatta_agent::provision::hub;
+use regatta_agent::provision::{hub, library};
 use regatta_shared::{
-    model::{Format, Model, ModelFile, ModelSource, is_conversion_input, split_parts},
+    model::{Format, Model, ModelFile, ModelSource, is_safetensors_part, split_parts},
     plan::{Located, PlannedModel, Reference},
     text::Invalid,
 };
 use url::Url;
 
-use super::Freezer;
+use super::{Freezer, blame};
 use crate::render;
 
 /// Hashing a file larger than this is a noticeable wait.
@@ -69,10 +69,11 @@ impl Freezer<'_> {
     ) -> anyhow::Result<ModelSource> {
         match &reference.value {
             Reference::Url(url) => Ok(at_url(url).map_err(|error| reference.error(error))?),
-            Reference::Hub(hub) => {
-                hub::resolve(&self.cache, hub, quantize).await.map_err(|error| {
-                    if error.is::<Invalid>() { reference.error(error).into() } else { error }
-                })
+            Reference::Hub(hub) => hub::resolve(&self.cache, hub, quantize)
+                .await
+                .map_err(|error| blame(reference, error)),
+            Reference::Library(model) => {
+                library::resolve(&self.cache, model).await.map_err(|error| blame(reference, error))
             }
             Reference::Path(written) => {
                 let path = self.path(written);
@@ -92,13 +93,14 @@ impl Freezer<'_> {
         } else {
             Format::of_file(&origin).or(sniff(path)?)
         };
-        let format = format
-            .ok_or_else(|| io::Error::other("it is not a GGUF file or a folder of safetensors"))?;
+        let format = format.ok_or_else(|| {
+            io::Error::other("it is not a GGUF or .litertlm file, or a folder of safetensors")
+        })?;
         let mut names = split_parts(&origin);
         if format == Format::Safetensors {
             let entries = Path::new(".").join(folder).read_dir()?.flatten();
             names = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-            names.retain(|name| is_conversion_input(name));
+            names.retain(|name| is_safetensors_part(name));
             names.sort();
             if names.iter().all(|name| Format::of_file(name) != Some(Format::Safetensors)) {
                 return Err(io::Error::other(

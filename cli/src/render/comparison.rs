@@ -35,13 +35,19 @@ pub(crate) fn draw(comparisons: &[Comparison]) -> String {
 pub(super) fn sentence(comparison: &Comparison, candidate: &str, baseline: &str) -> String {
     let Comparison { metric, verdict, .. } = comparison;
     let interval = comparison.interval.map(|it| format!(" ({:.3} to {:.3})", it.low, it.high));
-    let mut parts = vec![match comparison.ratio {
-        Some(ratio) => format!(
+    let mut parts = vec![match (comparison.ratio, comparison.difference) {
+        (_, Some(it)) => format!(
+            "{candidate} has {:+.1} points ({:+.1} to {:+.1}) of {metric} on {baseline}",
+            100.0 * it.estimate,
+            100.0 * it.low,
+            100.0 * it.high
+        ),
+        (Some(ratio), _) => format!(
             "{candidate} has {}x{} the {metric} of {baseline}",
             figure(ratio),
             interval.unwrap_or_default()
         ),
-        None => format!("{candidate} against {baseline}"),
+        _ => format!("{candidate} against {baseline}"),
     }];
     parts.extend(comparison.reason.clone());
     parts.extend(comparison.rounds_needed.map(|rounds| format!("try rounds = {rounds}")));

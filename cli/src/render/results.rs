@@ -7,18 +7,28 @@ use regatta_shared::{
     run::Status,
     text::{self, counted, figure},
     warning::Warning,
-    workload::{ArrivalKind, Cache, Workload},
+    workload::{ArrivalKind, Cache, Kind, Prompts, Workload},
 };
 
 use super::{Table, UNKNOWN, comparison, paragraph};
 use crate::session::Run;
 
-const COLUMNS: [(Metric, &str, &str); 4] = [
-    (Metric::Ttft, "TTFT", "ms"),
-    (Metric::Prefill, "prefill", "tok/s"),
-    (Metric::Decode, "decode", "tok/s"),
-    (Metric::OutputThroughput, "throughput", "tok/s"),
-];
+type Column = (Metric, &'static str, &'static str);
+
+const LOAD: Column = (Metric::Load, "load", "s");
+const TTFT: Column = (Metric::Ttft, "TTFT", "ms");
+const PREFILL: Column = (Metric::Prefill, "prefill", "tok/s");
+const DECODE: Column = (Metric::Decode, "decode", "tok/s");
+const THROUGHPUT: Column = (Metric::OutputThroughput, "throughput", "tok/s");
+const ACCURACY: Column = (Metric::Accuracy, "accuracy", "% (95% interval)");
+
+fn columns(kind: Kind) -> &'static [Column] {
+    match kind {
+        Kind::Serving | Kind::Fixed => &[LOAD, TTFT, PREFILL, DECODE, THROUGHPUT],
+        Kind::Native => &[PREFILL, DECODE],
+        Kind::Accuracy => &[ACCURACY, DECODE],
+    }
+}
 
 pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
     let summary = &run.summary;
@@ -28,7 +38,7 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
         page += "\n";
         page += &section(results, comparisons);
     }
-    if run.results.iter().any(|result| result.rounds > 0) {
+    if run.results.iter().any(|result| result.rounds > 0 && result.grades.is_none()) {
         page += "\nTTFT, prefill and decode are medians over requests; ± is the 95% interval over rounds.\n";
     }
     let warnings = warnings(&run.results);
@@ -43,12 +53,16 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
 
     let measured: Vec<_> = results.iter().filter(|result| result.rounds > 0).collect();
     if !measured.is_empty() {
-        let columns = COLUMNS.map(|(metric, ..)| cells(&measured, metric));
-        let mut table = Table::new("<>>>>>>>");
+        let headings = columns(first.workload_spec.kind());
+        let columns: Vec<_> =
+            headings.iter().map(|(metric, ..)| cells(&measured, *metric)).collect();
+        let mut table = Table::new(&format!("<{}", ">".repeat(headings.len() + 3)));
         table.row(
-            [""].into_iter().chain(COLUMNS.map(|it| it.1)).chain(["failed", "memory", "ratio"]),
+            [""].into_iter()
+                .chain(headings.iter().map(|it| it.1))
+                .chain(["failed", "memory", "ratio"]),
         );
-        table.row([""].into_iter().chain(COLUMNS.map(|it| it.2)));
+        table.row([""].into_iter().chain(headings.iter().map(|it| it.2)));
         for (row, result) in measured.iter().enumerate() {
             let is_baseline = comparisons.iter().any(|it| it.baseline.job == result.job);
             let ratio =
@@ -97,6 +111,10 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
 fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
     let spread = |result: &&JobResult| match result.intervals.get(&metric) {
         None => String::new(),
+        Some(_) if metric == Metric::Load => String::new(),
+        Some(it) if metric == Metric::Accuracy => {
+            format!(" ({:.1} to {:.1})", 100.0 * it.low, 100.0 * it.high)
+        }
         // The interval is even about its estimate in ratio, so a wide one reads better as a factor.
         Some(it) if it.high > 2.0 * it.estimate => {
             format!(" ±{:.0}x", (it.high / it.estimate).min(99.0))
@@ -106,7 +124,11 @@ fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
     let width = results.iter().map(|result| spread(result).chars().count()).max().unwrap_or(0);
     let cell = |result: &&JobResult| {
         let about = if result.sources.get(&metric) == Some(&Source::Estimate) { "~" } else { "" };
-        let value = result.headline(metric).map_or(UNKNOWN.to_owned(), figure);
+        let value = result.headline(metric).map_or(UNKNOWN.to_owned(), |value| match metric {
+            Metric::Accuracy => format!("{:.1}", 100.0 * value),
+            Metric::Load => format!("{:.1}", value / 1e3),
+            _ => figure(value),
+        });
         format!("{about}{value}{:width$}", spread(result))
     };
     results.iter().map(cell).collect()
@@ -114,6 +136,24 @@ fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
 
 pub(crate) fn shape(workload: &Workload) -> String {
     let (output, streams) = (workload.output_tokens, workload.streams());
+    match workload.prompts {
+        Prompts::Native { prompt_tokens, depth } => {
+            let (repeats, depth) = (
+                counted(workload.requests, "repeat"),
+                if depth > 0 { format!(" at depth {depth}") } else { String::new() },
+            );
+            return format!(
+                "{repeats} a round, {prompt_tokens} tokens in and {output} out{depth}, measured by the engine's own tool"
+            );
+        }
+        Prompts::Questions(_) => {
+            return format!(
+                "{}, greedy, up to {output} tokens out",
+                counted(workload.requests, "question")
+            );
+        }
+        Prompts::Listed(_) | Prompts::GeneratedTokens(_) => {}
+    }
     let tokens = match workload.prompts.tokens() {
         Some(input) => format!("{input} tokens in and {output} out"),
         None => format!("up to {output} tokens out"),

@@ -79,8 +79,13 @@ impl Local {
         }
 
         let (name, labels) = (AGENT.to_owned(), Default::default());
-        let config =
-            regatta_agent::Config { name, labels, cache: places::cache()?, policy: Policy::Open };
+        let config = regatta_agent::Config {
+            name,
+            labels,
+            cache: places::cache()?,
+            policy: Policy::Open,
+            own_builds: places::own_builds()?,
+        };
         let agent = Agent::new(config, self.connect()).await?;
         let (mut online, stop) = (agent.online(), CancellationToken::new());
         let agent = tokio::spawn(agent.run(stop.clone()));

@@ -11,7 +11,12 @@ use regatta_proto::{
     v1::{self, fleet_service_client::FleetServiceClient, run_service_client::RunServiceClient},
 };
 use regatta_shared::{
-    compare::Comparison, machine::AgentStatus, result::JobResult, run::RunSummary, text::Invalid,
+    compare::Comparison,
+    machine::AgentStatus,
+    preview::Preview,
+    result::JobResult,
+    run::{RunSpec, RunSummary},
+    text::Invalid,
     wire::Wire,
 };
 use tonic::{Response, Status, Streaming};
@@ -134,6 +139,11 @@ impl Session {
             run.results.extend(read::<Vec<_>, _>(page.results)?);
         }
         Ok(run)
+    }
+
+    pub(crate) async fn preview(&self, spec: &RunSpec) -> anyhow::Result<Preview> {
+        let request = v1::PreviewRunRequest { spec: spec.clone().into_wire() };
+        read(self.call(self.runs().preview_run(request)).await?)
     }
 
     pub(crate) async fn compare(

@@ -77,23 +77,26 @@ impl Link {
     /// Every message is answered, which is how the agent knows that the link is alive.
     async fn answer(&mut self, message: v1::LinkRequest) -> Result<link_response::Kind, Status> {
         let became_ready = matches!(message.kind, Some(link_request::Kind::Ready(_)));
+        let mut has_changed = became_ready;
         let mut answer = link_response::Kind::Heartbeat(link_response::Heartbeat {});
         match message.kind {
             Some(link_request::Kind::Ready(ready)) => self.agent.inventory = read(ready.inventory)?,
-            Some(link_request::Kind::Heartbeat(link_request::Heartbeat {
-                attempt: Some(attempt),
-                progress,
-            })) => {
-                let (attempt, progress): (String, Option<Progress>) =
-                    (read(attempt)?, read(progress)?);
-                if !self.store.progress(&attempt, progress.as_ref()).await? {
+            Some(link_request::Kind::Heartbeat(beat)) => {
+                if let Some(inventory) = read(beat.inventory)? {
+                    (self.agent.inventory, has_changed) = (inventory, true);
+                }
+                let (attempt, progress): (Option<String>, Option<Progress>) =
+                    (read(beat.attempt)?, read(beat.progress)?);
+                if let Some(attempt) = attempt
+                    && !self.store.progress(&attempt, progress.as_ref()).await?
+                {
                     answer = link_response::Kind::Cancel(attempt);
                 }
             }
             _ => {}
         }
         let name = &self.agent.name;
-        if !self.store.see(name, &self.id, became_ready.then_some(&self.agent)).await? {
+        if !self.store.see(name, &self.id, has_changed.then_some(&self.agent)).await? {
             return Err(Status::unavailable("a newer link has replaced this one"));
         }
         if became_ready {

@@ -8,6 +8,7 @@ mod artifacts;
 mod dialect;
 mod outcomes;
 mod queue;
+mod results;
 mod runs;
 mod samples;
 #[cfg(test)]
@@ -85,6 +86,10 @@ trait Columns {
 
     fn word<T: FromStr<Err = Invalid>>(&self, column: &str) -> Result<T> {
         self.text(column)?.parse().map_err(|invalid: Invalid| Error::Unreadable(invalid.0))
+    }
+
+    fn maybe_word<T: FromStr<Err = Invalid>>(&self, column: &str) -> Result<Option<T>> {
+        self.maybe_text(column)?.map(|_| self.word(column)).transpose()
     }
 
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use regatta_shared::{
-    metrics::Tally,
-    result::JobResult,
+    canary::CanaryResult,
     run::Status,
+    slots,
     task::{Outcome, Prepared, RoundReport},
     text::{self, Invalid},
 };
@@ -46,6 +46,9 @@ impl Store {
             (Outcome::Prepared(prepared), None) => self.prepared(&mut tx, &attempt, prepared).await,
             (Outcome::Measured(report), Some(job)) => {
                 self.measured(&mut tx, &attempt, job, &report).await
+            }
+            (Outcome::Rejected(canary), Some(job)) => {
+                self.rejected(&mut tx, &attempt, job, canary).await
             }
             (Outcome::Failed(why), _) => {
                 self.refused(&mut tx, &attempt, Status::Failed, &why).await
@@ -143,13 +146,24 @@ impl Store {
 
     async fn prepared(&self, tx: &mut Tx, attempt: &Running, prepared: Prepared) -> Result<()> {
         let spec = self.spec_in(&mut **tx, &attempt.run).await?;
-        if prepared.inputs.len() != spec.workloads.len() || prepared.weights.sha256().is_none() {
+        if ![0, spec.workloads.len()].contains(&prepared.inputs.len())
+            || prepared.weights.sha256().is_none()
+        {
             return Err(Invalid::new("a preparation needs digests and an input a workload").into());
         }
         let asked = self.preparation(tx, &attempt.run, &spec, attempt.task).await?;
         if let Some(quantize) = &asked.quantize {
             self.add_conversion(tx, asked.source.conversion_key(quantize), &prepared.weights)
                 .await?;
+        }
+        for (number, job) in self.jobs_needing(tx, &attempt.run, attempt.task).await? {
+            let lengths = prepared.inputs.get(job.workload).map_or(&[][..], |input| &input.lengths);
+            if let Some(notice) =
+                slots::shortfall(&job.engine.settings, &spec.workloads[job.workload], lengths)
+            {
+                let query = self.sql("UPDATE jobs SET notice = $3 WHERE run = $1 AND number = $2");
+                query.bind(&attempt.run).bind(number).bind(notice).execute(&mut **tx).await?;
+            }
         }
         self.pin(tx, &attempt.run, prepared.artifacts().collect()).await?;
         self.end_attempt(tx, attempt, "counted", Some(json(&prepared)?)).await
@@ -169,6 +183,7 @@ impl Store {
         }
         self.end_attempt(tx, attempt, "counted", Some(json(report)?)).await?;
         let (result, last_round_completed) = self.derive(tx, &attempt.run, job).await?;
+        self.keep_result(tx, &attempt.run, job, &result).await?;
         let this_job = Jobs { number: Some(job), ..Jobs::default() };
         if !last_round_completed {
             let why = result.warnings.first().map_or("", |warning| &warning.message);
@@ -186,41 +201,22 @@ impl Store {
         Ok(())
     }
 
-    /// Works a job's result out afresh from its samples and stores it. Also says whether any
-    /// request of its last round completed.
-    async fn derive(&self, tx: &mut Tx, run: &str, job: i64) -> Result<(JobResult, bool)> {
-        let query = self.sql("SELECT result FROM jobs WHERE run = $1 AND number = $2");
-        let mut result: JobResult =
-            query.bind(run).bind(job).fetch_one(&mut **tx).await?.json("result")?;
-        let rounds = self
-            .sql(
-                "SELECT a.id, t.round, t.output
-                 FROM tasks t JOIN attempts a ON a.run = t.run AND a.task = t.number
-                 WHERE t.run = $1 AND t.job = $2 AND a.state = 'counted' ORDER BY t.round",
-            )
-            .bind(run)
-            .bind(job)
-            .fetch_all(&mut **tx)
-            .await?;
-        let (mut tally, mut completed) = (Tally::new(result.workload_spec.clone()), false);
-        for round in rounds {
-            let (attempt, mut from) = (round.text("id")?, Some(0));
-            completed = false;
-            while let Some(request) = from {
-                let samples;
-                (samples, from) = self.samples_in(&mut **tx, &attempt, request).await?;
-                completed |= samples.iter().any(|sample| sample.error_kind.is_none());
-                samples.iter().for_each(|sample| tally.add(sample));
-            }
-            tally.end_round(round.number("round")?, round.json("output")?);
-        }
-        tally.finish(&mut result);
-        if let (_, Some(Prepared { weights, .. })) = self.job(tx, run, job).await? {
-            (result.model_sha256, result.model_recipe) = (weights.sha256(), weights.recipe);
-        }
-        let query = self.sql("UPDATE jobs SET result = $3 WHERE run = $1 AND number = $2");
-        query.bind(run).bind(job).bind(json(&result)?).execute(&mut **tx).await?;
-        Ok((result, completed))
+    async fn rejected(
+        &self,
+        tx: &mut Tx,
+        attempt: &Running,
+        job: i64,
+        mut canary: CanaryResult,
+    ) -> Result<()> {
+        let failure =
+            canary.failure.as_ref().ok_or_else(|| Invalid::new("a rejection needs a failure"))?;
+        let why = format!("{failure} ({} had passed)", canary.passed);
+        let (mut result, _) = self.derive(tx, &attempt.run, job).await?;
+        canary.passed =
+            canary.passed.saturating_add(result.canary.map_or(0, |earlier| earlier.passed));
+        result.canary = Some(canary);
+        self.keep_result(tx, &attempt.run, job, &result).await?;
+        self.refused(tx, attempt, Status::Failed, &why).await
     }
 
     async fn lost(&self, tx: &mut Tx, attempt: &Running) -> Result<()> {

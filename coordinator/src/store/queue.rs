@@ -35,17 +35,15 @@ impl Store {
         let needed = spec.prompt_artifacts().chain(spec.model_artifacts()).collect();
         self.pin(&mut tx, &run, needed).await?;
 
-        // Tasks 0, 1, ... prepare these sources. The rounds follow.
-        let mut sources: Vec<_> =
-            jobs.iter().filter_map(|job| Some((job.model, job.source?))).collect();
+        // Tasks 0, 1, ... prepare these. The rounds follow.
+        let mut sources: Vec<_> = jobs.iter().filter_map(Job::preparation).collect();
         sources.sort_unstable();
         sources.dedup();
         for (number, job) in jobs.iter().enumerate() {
             let agent = agents.iter().find(|agent| agent.name == job.agent);
             let hardware = agent.map(|agent| agent.hardware.clone()).unwrap_or_default();
             let result = JobResult::new(job_id(&run, number), spec, job, hardware);
-            let preparation =
-                sources.iter().position(|s| (s.0, Some(s.1)) == (job.model, job.source));
+            let preparation = sources.iter().position(|s| Some(*s) == job.preparation());
             self.sql(
                 "INSERT INTO jobs (run, number, agent, preparation, status, reason, job, result)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
@@ -63,7 +61,7 @@ impl Store {
         }
 
         let preparations = sources.iter().map(|_| None);
-        let rounds = jobs::interleave(&jobs, spec.rounds).into_iter().map(Some);
+        let rounds = jobs::interleave(spec, &jobs).into_iter().map(Some);
         for (number, round) in preparations.chain(rounds).enumerate().collect::<Vec<_>>() {
             let title = match round {
                 Some((job, round)) => round_title(spec, &jobs[job], round),
@@ -186,13 +184,15 @@ impl Store {
             .await?;
         let (job, prepared) = self.job(tx, run, job).await?;
         Ok(Round {
+            run: run.to_owned(),
             model: spec.models[job.model].name.clone(),
-            engine: spec.engines[job.engine].clone(),
             workload: spec.workloads[job.workload].clone(),
-            input: prepared
-                .as_ref()
-                .and_then(|prepared| prepared.inputs.get(job.workload).copied()),
+            canary: spec.canary.clone(),
+            warnings: job.warnings(spec),
+            input: prepared.as_ref().and_then(|it| it.inputs.get(job.workload).cloned()),
+            canary_input: prepared.as_ref().and_then(|it| it.canary_input.clone()),
             weights: prepared.map(|prepared| prepared.weights),
+            engine: job.engine,
             marker_seed: Digest::of(format!("{seed} {}", job.turn)).seed(),
         })
     }
@@ -217,6 +217,20 @@ impl Store {
         Ok((row.json("job")?, row.json("output")?))
     }
 
+    /// The jobs that a task prepares for, by number. There is at least one.
+    pub(super) async fn jobs_needing(
+        &self,
+        tx: &mut Tx,
+        run: &str,
+        task: i64,
+    ) -> Result<Vec<(i64, Job)>> {
+        let query = self.sql(
+            "SELECT number, job FROM jobs WHERE run = $1 AND preparation = $2 ORDER BY number",
+        );
+        let rows = query.bind(run).bind(task).fetch_all(&mut **tx).await?;
+        rows.iter().map(|row| Ok((row.number("number")?, row.json("job")?))).collect()
+    }
+
     pub(super) async fn preparation(
         &self,
         tx: &mut Tx,
@@ -224,28 +238,33 @@ impl Store {
         spec: &RunSpec,
         task: i64,
     ) -> Result<Preparation> {
-        let job: Job = self
-            .sql("SELECT job FROM jobs WHERE run = $1 AND preparation = $2 LIMIT 1")
-            .bind(run)
-            .bind(task)
-            .fetch_one(&mut **tx)
-            .await?
-            .json("job")?;
+        let jobs = self.jobs_needing(tx, run, task).await?;
+        let (_, job) =
+            jobs.first().ok_or_else(|| Error::Unreadable("a preparation has no job".into()))?;
         let model = &spec.models[job.model];
         let source = model.sources[job.source.unwrap_or_default()].clone();
-        let quantize = model.conversion_of(&source).map(str::to_owned);
+        let quantize = model.conversion_for(&job.engine, &source).map(str::to_owned);
         let converted = match &quantize {
             Some(quantize) => self.conversion(tx, source.conversion_key(quantize)).await?,
             None => None,
         };
-        let engines = spec.engines.iter().filter(|engine| engine.launch.url().is_none());
-        let (engines, workloads) = (engines.cloned().collect(), spec.workloads.clone());
-        Ok(Preparation { source, quantize, converted, workloads, engines })
+        let mut engines = Vec::new();
+        for (_, Job { engine, .. }) in jobs {
+            if !engines.contains(&engine) {
+                engines.push(engine);
+            }
+        }
+        let (workloads, canary) = (spec.workloads.clone(), spec.canary.clone());
+        Ok(Preparation { source, quantize, converted, workloads, engines, canary })
     }
 }
 
 fn round_title(spec: &RunSpec, job: &Job, round: u32) -> String {
-    let (model, engine) = (&spec.models[job.model].name, &spec.engines[job.engine].label);
+    let (model, engine) = (&spec.models[job.model].name, &job.engine.label);
     let model = if spec.models.len() > 1 { format!("{model}, ") } else { String::new() };
-    format!("{model}{engine}, {}, round {round}/{}", spec.workloads[job.workload].name, spec.rounds)
+    format!(
+        "{model}{engine}, {}, round {round}/{}",
+        spec.workloads[job.workload].name,
+        job.rounds(spec)
+    )
 }

@@ -163,6 +163,8 @@ impl Store {
             .bind(bigint(SILENCE.as_millis()))
             .fetch_all(&self.pool)
             .await?;
+        let notices = self.sql("SELECT DISTINCT notice FROM jobs WHERE run = $1 AND notice IS NOT NULL ORDER BY notice");
+        let notices = notices.bind(run).fetch_all(&self.pool).await?;
         let activity = |row: &sqlx::any::AnyRow| {
             let (agent, title) = (row.text("agent")?, row.text("title")?);
             Ok(Activity { agent, title, progress: row.json("progress")? })
@@ -172,6 +174,7 @@ impl Store {
             tasks_done: tasks.number("ended")?,
             tasks_total: tasks.number("total")?,
             activities: running.iter().map(activity).collect::<Result<_>>()?,
+            notices: notices.iter().map(|row| row.text("notice")).collect::<Result<_>>()?,
             waiting_for: offline.iter().map(|row| row.text("name")).collect::<Result<_>>()?,
         })
     }

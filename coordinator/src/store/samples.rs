@@ -9,8 +9,8 @@ use crate::error::Result;
 const COLUMNS: &str = "request, planned_ns, sent_ns, first_token_ns, first_answer_ns, \
     last_token_ns, ended_ns, connect_ns, read_lag_ns, engine_prefill_ns, engine_decode_ns, \
     prompt_bytes, prompt_tokens, input_tokens, cached_tokens, output_tokens, token_source, \
-    finish_reason, error_kind, error_message, chunk_gaps_us";
-const COLUMN_COUNT: usize = 21;
+    finish_reason, error_kind, error_message, grade, chunk_gaps_us";
+const COLUMN_COUNT: usize = 22;
 const ROWS_A_STATEMENT: usize = 32;
 const ROWS_A_PAGE: usize = 256;
 
@@ -44,6 +44,7 @@ impl Store {
                     .bind(s.finish_reason.clone())
                     .bind(s.error_kind.map(|kind| kind.to_string()))
                     .bind(s.error_message.clone())
+                    .bind(s.grade.map(|grade| grade.to_string()))
                     .bind(gaps);
             }
             // Only the full size recurs, so only it is worth keeping prepared.
@@ -122,7 +123,8 @@ fn sample(row: &AnyRow) -> Result<Sample> {
         engine_prefill_ns: row.maybe_number("engine_prefill_ns")?,
         engine_decode_ns: row.maybe_number("engine_decode_ns")?,
         finish_reason: row.maybe_text("finish_reason")?,
-        error_kind: row.maybe_text("error_kind")?.map(|_| row.word("error_kind")).transpose()?,
+        error_kind: row.maybe_word("error_kind")?,
+        grade: row.maybe_word("grade")?,
         error_message: row.maybe_text("error_message")?,
     })
 }

@@ -64,7 +64,16 @@ async fn claim(store: &Store, agent: &str) -> Assignment {
 fn prepared() -> Prepared {
     let weights =
         Weights { files: fixtures::spec().models[0].sources[0].files.clone(), recipe: None };
-    Prepared { weights, inputs: vec![Input { digest: Digest::of("input"), slot_tokens: 256 }] }
+    Prepared {
+        weights,
+        inputs: vec![Input {
+            digest: Digest::of("input"),
+            slot_tokens: 256,
+            lengths: Vec::new(),
+            ignores_thinking: false,
+        }],
+        canary_input: None,
+    }
 }
 
 async fn prepare(store: &Store, agent: &str) {
@@ -100,7 +109,7 @@ async fn rounds_follow_their_preparation_and_add_up_to_a_result(store: Store) {
     {
         assert_eq!(
             (round.weights, round.input),
-            (Some(prepared().weights), Some(prepared().inputs[0]))
+            (Some(prepared().weights), Some(prepared().inputs[0].clone()))
         );
         order.push(round.engine.label);
         measure(&store, &attempt, &good()).await;

@@ -4,6 +4,7 @@ use crate::{
     metrics::{Metric, Source},
     result::JobResult,
     text::figure,
+    workload::Kind,
 };
 
 /// How far achieved work may differ. Replies get more room than prompts, because greedy text
@@ -25,7 +26,7 @@ pub(super) fn differences(a: &JobResult, b: &JobResult) -> Vec<String> {
         ("model", other_bytes.unwrap_or(a.model != b.model)),
         ("engine", a.engine != b.engine),
         ("build", a.engine == b.engine && build(a) != build(b)),
-        ("settings", a.settings != b.settings),
+        ("settings", (&a.settings, &a.env) != (&b.settings, &b.env)),
         ("workload", a.workload_digest != b.workload_digest),
     ];
     differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| what.into()).collect()
@@ -33,6 +34,17 @@ pub(super) fn differences(a: &JobResult, b: &JobResult) -> Vec<String> {
 
 /// Why a ratio of the two would mislead, if it would.
 pub(super) fn obstacle(a: &JobResult, b: &JobResult, metric: Metric) -> Option<String> {
+    let is_native = |result: &JobResult| result.workload_spec.kind() == Kind::Native;
+    if is_native(a) != is_native(b) {
+        return Some(
+            "one side was measured by the engine's own tool, and the other by a client".to_owned(),
+        );
+    }
+    if is_native(a) && a.engine != b.engine {
+        return Some(
+            "each engine's own tool measures in its own way; use a `fixed` workload".to_owned(),
+        );
+    }
     if a.workload_digest != b.workload_digest {
         return Some("the workloads differ".to_owned());
     }
@@ -43,6 +55,9 @@ pub(super) fn obstacle(a: &JobResult, b: &JobResult, metric: Metric) -> Option<S
         (Some(a), Some(b)) if a != b => return Some(format!("the measurers differ: {a} and {b}")),
         (None, _) | (_, None) => return Some(format!("one side has no {metric}")),
         _ => {}
+    }
+    if metric == Metric::Accuracy {
+        return None;
     }
     let apart = |what: &str, tolerance: f64, of: fn(&JobResult) -> Option<f64>| {
         let (a, b) = (of(a)?, of(b)?);
@@ -72,7 +87,7 @@ pub(super) fn obstacle(a: &JobResult, b: &JobResult, metric: Metric) -> Option<S
 
 pub(super) fn notes(a: &JobResult, b: &JobResult, metric: Metric) -> Vec<String> {
     let mut notes = Vec::new();
-    if a.model != b.model && !same_bytes(a, b) {
+    if a.model != b.model && !same_bytes(a, b) && metric != Metric::Accuracy {
         notes.push("the models differ, so a token may not be the same amount of text".to_owned());
     }
     if a.sources.get(&metric) == Some(&Source::Estimate) {

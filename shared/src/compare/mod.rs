@@ -1,5 +1,6 @@
 //! Sets results against a baseline, and says how sure the difference is.
 
+mod accuracy;
 mod likeness;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use crate::{
     run::Status,
     stats::{Interval, LogMean},
     text::Invalid,
+    workload::Kind,
 };
 
 const DEFAULT_MARGIN: f64 = 0.01;
@@ -24,6 +26,8 @@ keyword! {
     pub enum Verdict {
         Faster = "faster",
         Slower = "slower",
+        Better = "better",
+        Worse = "worse",
         Same = "same",
         Inconclusive = "inconclusive",
         NotComparable = "not_comparable",
@@ -44,6 +48,7 @@ pub struct Comparison {
     pub rounds_needed: Option<u32>,
     pub differences: Vec<String>,
     pub notes: Vec<String>,
+    pub difference: Option<Interval>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -65,7 +70,9 @@ pub struct Options {
 
 impl Options {
     pub fn new(metric: Option<Metric>, margin: Option<f64>) -> Result<Self, Invalid> {
-        if let Some(metric) = metric.filter(|metric| metric.rises_with_speed().is_none()) {
+        if let Some(metric) = metric
+            .filter(|metric| metric.rises_with_speed().is_none() && *metric != Metric::Accuracy)
+        {
             return Err(Invalid(format!(
                 "{metric} is not a speed or a wait, so it has no verdict"
             )));
@@ -97,7 +104,11 @@ pub fn compare(runs: &[(String, Vec<JobResult>)], options: Options) -> Vec<Compa
     let baselines: Vec<_> = entries(first).collect();
     let within_one_run = |candidate: &Entry<'_>| {
         let digest = candidate.result.workload_digest;
-        let baseline = baselines.iter().find(|other| other.result.workload_digest == digest)?;
+        let is_native = candidate.result.workload_spec.kind() == Kind::Native;
+        let measures_alike =
+            |other: &JobResult| !is_native || other.engine == candidate.result.engine;
+        let mut alike = baselines.iter().filter(|other| measures_alike(other.result));
+        let baseline = alike.find(|other| other.result.workload_digest == digest)?;
         (baseline.result.job != candidate.result.job).then(|| judge(*baseline, *candidate, options))
     };
     let across_runs = |candidate: Entry<'_>| {
@@ -117,8 +128,12 @@ pub fn compare(runs: &[(String, Vec<JobResult>)], options: Options) -> Vec<Compa
 
 fn judge(baseline: Entry<'_>, candidate: Entry<'_>, options: Options) -> Comparison {
     let (a, b) = (baseline.result, candidate.result);
-    let usual =
-        if a.workload_spec.streams() == 1 { Metric::Decode } else { Metric::OutputThroughput };
+    let usual = match &a.workload_spec {
+        workload if workload.kind() == Kind::Accuracy => Metric::Accuracy,
+        workload if workload.output_tokens < 2 => Metric::Prefill,
+        workload if workload.streams() == 1 => Metric::Decode,
+        _ => Metric::OutputThroughput,
+    };
     let metric = options.metric.unwrap_or(usual);
     let mut comparison = Comparison {
         baseline: baseline.side(),
@@ -132,9 +147,15 @@ fn judge(baseline: Entry<'_>, candidate: Entry<'_>, options: Options) -> Compari
         rounds_needed: None,
         differences: likeness::differences(a, b),
         notes: likeness::notes(a, b, metric),
+        difference: None,
     };
     if comparison.reason.is_some() {
         return comparison;
+    }
+    if let Some((a, b)) =
+        a.grades.as_ref().zip(b.grades.as_ref()).filter(|_| metric == Metric::Accuracy)
+    {
+        return accuracy::judge(a, b, options.margin, comparison);
     }
     let Some(ratio) = log_ratio(a, b, metric, comparison.paired) else {
         comparison.reason = Some(format!("a round has no {metric} above zero"));

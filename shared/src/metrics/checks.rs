@@ -9,7 +9,7 @@ use crate::{
     task::RoundReport,
     text::{self, figure},
     warning::{Code, Warning},
-    workload::{ArrivalKind, Cache, Workload},
+    workload::{ArrivalKind, Cache, Kind, Workload},
 };
 
 /// A count of prompt tokens may be this far off, for a start token or a word that splits.
@@ -91,7 +91,11 @@ impl Checks {
 
     fn add_completed(&mut self, sample: &Sample, workload: &Workload) {
         let (input, cached) = (sample.input_tokens, sample.cached_tokens.unwrap_or(0));
-        self.cached.add_if(cached > 0 && workload.cache == Cache::Cold, input.unwrap_or(0), cached);
+        self.cached.add_if(
+            cached > 0 && workload.cache == Cache::Cold && workload.kind() != Kind::Accuracy,
+            input.unwrap_or(0),
+            cached,
+        );
         match (input, sample.prompt_tokens, workload.prompts.tokens()) {
             (Some(input), Some(sent), _) | (Some(input), None, Some(sent)) => {
                 let slack = SLACK_TOKENS.max((f64::from(sent) * SLACK_SHARE) as u32);
@@ -107,7 +111,7 @@ impl Checks {
 
         let (asked, output) = (workload.output_tokens, sample.output_tokens);
         let counted = sample.token_source == TokenSource::Server;
-        let hit_a_limit = sample.finish_reason.as_deref() == Some("length");
+        let hit_a_limit = sample.hit_a_limit();
         // Chunks undercount, so an estimated reply is short only if it did not reach a limit.
         let should_be_full = if counted {
             workload.forces_length() || hit_a_limit
@@ -145,7 +149,9 @@ impl Checks {
     ) -> Vec<Warning> {
         let mut warnings = self.about_the_work(requests);
         warnings.extend(time_cap(workload, requests));
-        warnings.extend(self.about_the_client(workload, metrics, reports));
+        if matches!(workload.kind(), Kind::Serving | Kind::Fixed) {
+            warnings.extend(self.about_the_client(workload, metrics, reports));
+        }
         warnings
     }
 

@@ -1,6 +1,7 @@
 //! Every metric, defined once. `docs/metrics.md` gives the formulas to users.
 
 mod checks;
+mod grades;
 mod request;
 mod tally;
 #[cfg(test)]
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use tally::Tally;
 
-use crate::stats::Distribution;
+use crate::{stats::Distribution, workload::Kind};
 
 /// Raised whenever a formula changes, so that a stored figure says which one it follows.
 pub const VERSION: u32 = 1;
@@ -29,6 +30,7 @@ keyword! {
         OutputThroughput = "output_throughput_tok_s",
         RequestThroughput = "request_throughput_req_s",
         Goodput = "goodput_req_s",
+        Accuracy = "accuracy",
         Load = "load_ms",
         PeakMemory = "peak_memory_bytes",
         EnginePrefill = "engine_prefill_tok_s",
@@ -63,14 +65,31 @@ impl Metric {
             Ttft | FirstAnswer | Tpot | ChunkGap | Latency | Load => Some(false),
             Prefill | Decode | Wall | EnginePrefill | EngineDecode => Some(true),
             InputThroughput | OutputThroughput | RequestThroughput | Goodput => Some(true),
-            PeakMemory | Duration | MeanConcurrency | PeakConcurrency => None,
+            Accuracy | PeakMemory | Duration | MeanConcurrency | PeakConcurrency => None,
             SendRate | SendDelay | Connect | ReadLag => None,
         }
     }
 
-    fn source(self, tokens_are_estimated: bool) -> Source {
+    /// Questions may be answered from a cache, and a benchmark tool has no client and no queue, so
+    /// what depends on those would mislead.
+    fn applies_to(self, kind: Kind) -> bool {
+        use Metric::*;
+        match kind {
+            Kind::Serving | Kind::Fixed => true,
+            Kind::Accuracy => matches!(
+                self,
+                Accuracy | Tpot | Decode | EngineDecode | Load | PeakMemory | Duration
+            ),
+            Kind::Native => {
+                matches!(self, Tpot | Prefill | Decode | EnginePrefill | EngineDecode | PeakMemory)
+            }
+        }
+    }
+
+    fn source(self, kind: Kind, tokens_are_estimated: bool) -> Source {
         use Metric::*;
         match self {
+            Tpot | Prefill | Decode if kind == Kind::Native => Source::Engine,
             EnginePrefill | EngineDecode => Source::Engine,
             PeakMemory => Source::ProcessRss,
             Tpot | Decode | Wall | OutputThroughput if tokens_are_estimated => Source::Estimate,

@@ -3,7 +3,7 @@
 use super::Metric;
 use crate::{
     sample::Sample,
-    workload::{Cache, GoodputLimits},
+    workload::{Cache, GoodputLimits, Kind, Workload},
 };
 
 /// The metrics that have one value for each request.
@@ -24,12 +24,14 @@ pub(super) const PER_REQUEST: [Metric; 12] = [
 
 /// A request's value of a metric, if it has one. A failed request says nothing about the engine's
 /// speed, but it does show how the client fared.
-pub(super) fn value(metric: Metric, sample: &Sample, cache: Cache) -> Option<f64> {
-    let sent = sample.sent_ns?;
-    let since_sent = |instant: Option<u64>| instant?.checked_sub(sent);
+pub(super) fn value(metric: Metric, sample: &Sample, workload: &Workload) -> Option<f64> {
+    let (cache, is_native) = (workload.cache, workload.kind() == Kind::Native);
+    let since_sent = |instant: Option<u64>| instant?.checked_sub(sample.sent_ns?);
     let gaps = sample.output_tokens.checked_sub(1);
     match metric {
-        Metric::SendDelay => Some(ms(sent.saturating_sub(sample.planned_ns))),
+        Metric::Prefill if is_native => value(Metric::EnginePrefill, sample, workload),
+        Metric::Decode if is_native => value(Metric::EngineDecode, sample, workload),
+        Metric::SendDelay => Some(ms(sample.sent_ns?.saturating_sub(sample.planned_ns))),
         Metric::Connect => sample.connect_ns.map(ms),
         Metric::ReadLag => sample.read_lag_ns.map(ms),
         _ if sample.error_kind.is_some() => None,
@@ -37,7 +39,7 @@ pub(super) fn value(metric: Metric, sample: &Sample, cache: Cache) -> Option<f64
         Metric::FirstAnswer => since_sent(sample.first_answer_ns).map(ms),
         Metric::Latency => since_sent(Some(sample.ended_ns)).map(ms),
         Metric::Decode => rate(gaps?, sample.last_token_ns?.checked_sub(sample.first_token_ns?)?),
-        Metric::Tpot => Some(1e3 / value(Metric::Decode, sample, cache)?),
+        Metric::Tpot => Some(1e3 / value(Metric::Decode, sample, workload)?),
         Metric::Prefill => rate(processed(sample, cache)?, since_sent(sample.first_token_ns)?),
         Metric::Wall => rate(sample.output_tokens, since_sent(Some(sample.ended_ns))?),
         Metric::EnginePrefill => rate(processed(sample, cache)?, sample.engine_prefill_ns?),
@@ -48,8 +50,8 @@ pub(super) fn value(metric: Metric, sample: &Sample, cache: Cache) -> Option<f64
 
 /// Whether a completed request met every limit. Its waits count from when it was due, as its user's
 /// would, so a client that falls behind cannot improve goodput.
-pub(super) fn is_good(sample: &Sample, limits: GoodputLimits, cache: Cache) -> bool {
-    let value = |metric| value(metric, sample, cache);
+pub(super) fn is_good(sample: &Sample, limits: GoodputLimits, workload: &Workload) -> bool {
+    let value = |metric| value(metric, sample, workload);
     let late = value(Metric::SendDelay).unwrap_or(0.0);
     let waited = |metric, limit: Option<f64>| {
         limit.is_none_or(|limit| value(metric).is_some_and(|wait| wait + late <= limit))

@@ -10,12 +10,13 @@ use super::{
     request::{self, PER_REQUEST},
 };
 use crate::{
-    result::{JobResult, RequestCounts, RoundFigures, TokenCounts},
+    canary::CanaryResult,
+    result::{Grades, JobResult, RequestCounts, RoundFigures, TokenCounts},
     sample::{ErrorKind, Sample},
     stats::{self, Distribution, LogMean},
     task::RoundReport,
     warning::{Code, Warning},
-    workload::Workload,
+    workload::{Kind, Workload},
 };
 
 /// Call [`add`](Self::add) for each sample of a round, then [`end_round`](Self::end_round).
@@ -24,6 +25,7 @@ pub struct Tally {
     requests: RequestCounts,
     tokens: TokenCounts,
     checks: Checks,
+    grades: Option<Grades>,
     round: Pool,
     /// Sent and ended, for each request of the round.
     spans: Vec<(u64, u64)>,
@@ -51,6 +53,7 @@ struct Pool {
 impl Tally {
     pub fn new(workload: Workload) -> Self {
         Self {
+            grades: (workload.kind() == Kind::Accuracy).then(|| Grades::new(workload.requests)),
             workload,
             requests: RequestCounts::default(),
             tokens: TokenCounts { input: Some(0), output: Some(0), cached: Some(0) },
@@ -64,7 +67,11 @@ impl Tally {
     }
 
     pub fn add(&mut self, sample: &Sample) {
-        self.checks.add(sample, &self.workload);
+        // A benchmark tool has done exactly what was asked, or its round has failed.
+        if self.workload.kind() != Kind::Native {
+            self.checks.add(sample, &self.workload);
+        }
+        self.grades.iter_mut().for_each(|grades| grades.add(sample));
         self.round.add(sample, &self.workload);
         self.job.add(sample, &self.workload);
         self.spans.extend(sample.sent_ns.map(|sent| (sent, sample.ended_ns.max(sent))));
@@ -104,6 +111,7 @@ impl Tally {
         let figures = pool.figures(&self.workload).into_iter();
         let values =
             figures.map(|(metric, figure)| (metric, figure.headline())).chain(once_a_round);
+        let values = values.filter(|(metric, _)| metric.applies_to(self.workload.kind()));
         let values = values.filter_map(|(metric, value)| Some((metric, value?))).collect();
         self.by_round.push(RoundFigures { round, values });
         self.reports.push(report);
@@ -121,15 +129,30 @@ impl Tally {
         for metric in [Metric::PeakConcurrency, Metric::PeakMemory] {
             metrics.insert(metric, Figure::Value(over_rounds(metric).into_iter().reduce(f64::max)));
         }
+        let (kind, accuracy) =
+            (self.workload.kind(), self.grades.as_ref().and_then(Grades::accuracy));
+        metrics.insert(Metric::Accuracy, Figure::Value(accuracy.map(|it| it.estimate)));
+        for (_, figure) in metrics.iter_mut().filter(|(metric, _)| !metric.applies_to(kind)) {
+            *figure = match figure {
+                Figure::Value(_) => Figure::Value(None),
+                Figure::Distribution(_) => Figure::Distribution(Distribution::default()),
+            };
+        }
         let known = || metrics.iter().filter(|(_, f)| f.headline().is_some()).map(|(m, _)| *m);
         let interval = |metric| Some((metric, LogMean::of(&over_rounds(metric))?.interval()?));
         let estimated = self.checks.tokens_are_estimated();
 
         result.intervals = known().filter_map(interval).collect();
-        result.sources = known().map(|metric| (metric, metric.source(estimated))).collect();
+        result.intervals.extend(accuracy.map(|interval| (Metric::Accuracy, interval)));
+        result.sources = known().map(|metric| (metric, metric.source(kind, estimated))).collect();
         result.warnings =
             self.checks.warnings(&self.workload, &self.requests, &metrics, &self.reports);
         result.warnings.extend(agent_warnings(&self.reports));
+        result.warnings.extend(self.grades.as_ref().and_then(Grades::warning));
+        result.grades = self.grades.filter(|_| accuracy.is_some());
+        let passed =
+            self.reports.iter().fold(0, |sum, report| report.canary_passed.saturating_add(sum));
+        result.canary = (passed > 0).then_some(CanaryResult { passed, failure: None });
         result.metrics = metrics;
         result.metrics_version = VERSION;
         result.rounds = self.by_round.len() as u32;
@@ -164,12 +187,12 @@ impl Pool {
         let in_flight = sample.sent_ns.map_or(0, |sent| sample.ended_ns.saturating_sub(sent));
         self.in_flight_ns += u128::from(in_flight);
         for (metric, values) in &mut self.values {
-            values.extend(request::value(*metric, sample, workload.cache));
+            values.extend(request::value(*metric, sample, workload));
         }
         match sample.error_kind {
             None => {
                 self.completed += 1;
-                let is_good = |limits| request::is_good(sample, limits, workload.cache);
+                let is_good = |limits| request::is_good(sample, limits, workload);
                 self.good += u64::from(workload.goodput.is_some_and(is_good));
                 for gap in &sample.chunk_gaps_us {
                     // The histogram grows to fit, so this cannot fail.

@@ -1,31 +1,45 @@
-//! A plan's `[[engine]]` sections.
+//! A plan's `[[engine]]` sections, with their sweeps, variants and overrides.
 
-use super::{Located, PlanError, table::Table, tell_apart};
+use super::{Located, PlanError, launch, table::Table, tell_apart};
 use crate::{
-    engine::{Engine, EngineKind, Launch, PrivateKind, check_version, parse_url},
+    engine::{Engine, EngineKind, Override, PrivateKind, Variables, check_variable},
     limits,
-    settings::{Setting, Settings},
-    text::{self, Invalid},
+    settings::{self, Setting, Settings},
+    text,
 };
 
-/// The version that freezing replaces with the newest on offer.
-pub const LATEST: &str = "latest";
-const INSTALLED: &str = "installed";
+const KEYS: &[&str] =
+    &["kind", "name", "url", "api_key_env", "settings", "env", "variant", "override"];
+
+/// What one section's engine can be given.
+#[derive(Clone, Copy)]
+struct Takes<'a> {
+    /// For messages.
+    whose: &'a str,
+    /// Absent for a server that already runs.
+    private: Option<PrivateKind>,
+    settings: &'a [Setting],
+}
 
 pub(super) fn read_all(
     sections: &[Table<'_>],
     catalog: &[EngineKind],
 ) -> Result<Vec<Located<Engine>>, PlanError> {
     let mut engines = Vec::new();
-    for section in sections {
-        section.allow(&["kind", "name", "version", "url", "api_key_env", "settings"])?;
-        let kind = kind_of(section, catalog)?;
-        for section in section.sweep(&["version"])? {
-            engines.extend(read(&section, kind)?);
+    for whole in sections {
+        whole.allow(&[KEYS, launch::KEYS].concat())?;
+        let kind = kind_of(whole, catalog)?;
+        let build_is_swept = launch::KEYS.iter().any(|key| whole.sweeps(key));
+        for section in whole.sweep(&["version", "build", "image"])? {
+            engines.extend(read(&section, kind, build_is_swept)?);
             if engines.len() > limits::JOBS {
                 return Err(section.place("settings").error("this sweep makes too many jobs"));
             }
         }
+    }
+    for engine in &mut engines {
+        engine.value.label =
+            text::shorten(&text::one_line(&engine.value.label), limits::NAME_CHARS - 8);
     }
     tell_apart(engines.iter_mut().map(|engine| &mut engine.value.label).collect());
     Ok(engines)
@@ -41,91 +55,150 @@ fn kind_of<'a>(
     Ok(&catalog[kind.try_map(|kind| text::one_of(kind, &names))?.value])
 }
 
-fn read(section: &Table<'_>, kind: &EngineKind) -> Result<Vec<Located<Engine>>, PlanError> {
-    let (launch, supported, abilities) = match (section.text("url")?, kind.private) {
+fn read(
+    section: &Table<'_>,
+    kind: &EngineKind,
+    build_is_swept: bool,
+) -> Result<Vec<Located<Engine>>, PlanError> {
+    let (usual, takes) = match (section.text("url")?, kind.private) {
         (Some(url), _) => {
-            let supported = kind.existing.ok_or_else(|| {
+            let settings = kind.existing.ok_or_else(|| {
                 url.error("for a server of this kind that already runs, use kind = \"openai\"")
             })?;
-            (existing(section, url)?, supported, Default::default())
+            (
+                launch::existing(section, url)?,
+                Takes { whose: "a server that already runs", private: None, settings },
+            )
         }
-        (None, Some(private)) => (started(section, private)?, private.settings, private.abilities),
+        (None, _) if section.has("api_key_env") => {
+            return Err(section.place("api_key_env").error("an API key goes with a `url`"));
+        }
+        (None, Some(private)) => (
+            launch::usual(private),
+            Takes { whose: kind.name, private: Some(private), settings: private.settings },
+        ),
         (None, None) => {
             let message = "this engine needs a `url`, such as \"http://127.0.0.1:8000/v1\"";
             return Err(section.place("kind").error(message));
         }
     };
-    let name = section.name()?.unwrap_or_else(|| kind.name.to_owned());
-    let settings = section.table("settings")?;
-    settings.allow(Setting::WORDS)?;
-    let is_supported = |key: &str| supported.iter().any(|setting| setting.as_str() == key);
-    if let Some(key) = settings.keys().find(|key| !is_supported(key.value)) {
-        let whose = if launch.url().is_some() { "a server that already runs" } else { kind.name };
-        return Err(key.error(format!("{whose} cannot be given `{}`; remove it", key.value)));
+    let (name, settings) =
+        (section.name()?.unwrap_or_else(|| kind.name.to_owned()), section.table("settings")?);
+    let mut overrides = takes.overrides(section)?;
+    yield_to(&mut overrides, build_is_swept, |key| settings.sweeps(key));
+    let variants = section.any_sections("variant")?;
+    let variants: Vec<_> = variants.iter().map(|it| takes.variant(it)).collect::<Result<_, _>>()?;
+    let combinations = settings.sweep(Setting::WORDS)?;
+    if combinations.len() * (1 + variants.len()) > limits::JOBS {
+        return Err(section.place("variant").error("with the sweep, this makes too many jobs"));
     }
-    let engine = |chosen: &Table<'_>| {
-        let label = [std::slice::from_ref(&name), &section.swept, &chosen.swept].concat().join(" ");
-        let value = Engine {
+
+    let mut engines = Vec::new();
+    for chosen in combinations {
+        let swept = [&section.swept[..], &chosen.swept].concat();
+        let label = |name: &String| [std::slice::from_ref(name), &swept].concat().join(" ");
+        let base = Engine {
             kind: kind.name.to_owned(),
-            label: text::shorten(&label, limits::NAME_CHARS - 8),
-            launch: launch.clone(),
-            settings: read_settings(chosen)?,
-            abilities,
+            label: label(&name),
+            launch: launch::private(section, takes.private)?.unwrap_or_else(|| usual.clone()),
+            settings: takes.settings(&chosen)?,
+            env: takes.env(section)?,
+            overrides: overrides.clone(),
+            abilities: takes.private.map(|private| private.abilities).unwrap_or_default(),
         };
-        Ok(Located { value, span: section.place("version").span })
-    };
-    settings.sweep(Setting::WORDS)?.iter().map(engine).collect()
+        engines.push(Located { value: base.clone(), span: section.place("version").span });
+        for (name, Located { value: change, span }) in &variants {
+            let mut engine = Engine { label: label(name), ..base.clone() };
+            engine.apply(change);
+            let varies = |key: &str| {
+                change.env.contains_key(key) || change.settings.keys().any(|it| it.as_str() == key)
+            };
+            yield_to(&mut engine.overrides, change.launch.is_some(), varies);
+            engines.push(Located { value: engine, span: span.clone() });
+        }
+    }
+    Ok(engines)
 }
 
-fn read_settings(table: &Table<'_>) -> Result<Settings, PlanError> {
-    let mut settings = Settings::new();
-    for setting in Setting::ALL {
-        settings.extend(table.setting(*setting)?.map(|value| (*setting, value)));
+/// What a sweep or a variant chose is in the engine's label, so no override may change it.
+fn yield_to(overrides: &mut [Override], build_is_chosen: bool, is_chosen: impl Fn(&str) -> bool) {
+    for change in overrides {
+        change.launch.take_if(|_| build_is_chosen);
+        change.settings.retain(|setting, _| !is_chosen(setting.as_str()));
+        change.env.retain(|name, _| !is_chosen(name));
     }
-    Ok(settings)
 }
 
-fn existing(section: &Table<'_>, url: Located<&str>) -> Result<Launch, PlanError> {
-    if section.has("version") {
-        let message = "a server that already runs reports its own version; remove this or `url`";
-        return Err(section.place("version").error(message));
+impl Takes<'_> {
+    fn settings(self, table: &Table<'_>) -> Result<Settings, PlanError> {
+        table.allow(Setting::WORDS)?;
+        let is_supported = |key: &str| self.settings.iter().any(|setting| setting.as_str() == key);
+        if let Some(key) = table.keys().find(|key| !is_supported(key.value)) {
+            return Err(
+                key.error(format!("{} cannot be given `{}`; remove it", self.whose, key.value))
+            );
+        }
+        let mut settings = Settings::new();
+        for setting in Setting::ALL {
+            settings.extend(table.setting(*setting)?.map(|value| (*setting, value)));
+        }
+        Ok(settings)
     }
-    let url = url.try_map(|url| parse_url(url))?;
-    if url.value.query().is_some() {
-        return Err(url.error("give the server's base URL, with no query"));
-    }
-    let api_key_env = section.text("api_key_env")?.map(|name| name.try_map(|n| variable(n)));
-    let api_key_env = api_key_env.transpose()?.map(|name| name.value);
-    Ok(Launch::Existing { url: url.value.as_str().trim_end_matches('/').to_owned(), api_key_env })
-}
 
-/// Upper case only, so that a key pasted here by mistake is refused and never stored.
-fn variable(name: &str) -> Result<String, Invalid> {
-    let plain = name.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_');
-    if !plain || name.is_empty() {
-        let message = "give the name of a variable, such as \"OPENAI_API_KEY\", not the key itself";
-        return Err(Invalid::new(message));
+    fn env(self, section: &Table<'_>) -> Result<Variables, PlanError> {
+        let (table, mut env) = (section.table("env")?, Variables::new());
+        for name in table.keys() {
+            if self.private.is_none() {
+                return Err(
+                    name.error(format!("{} cannot be given variables; remove `env`", self.whose))
+                );
+            }
+            let value = table.word(name.value)?.map(|word| word.value).unwrap_or_default();
+            check_variable(name.value, &value).map_err(|invalid| name.error(invalid))?;
+            env.insert(name.value.to_owned(), value);
+        }
+        Ok(env)
     }
-    Ok(name.to_owned())
-}
 
-fn started(section: &Table<'_>, kind: PrivateKind) -> Result<Launch, PlanError> {
-    if section.has("api_key_env") {
-        return Err(section.place("api_key_env").error("an API key goes with a `url`"));
+    fn change(self, section: &Table<'_>, own_key: &str) -> Result<Override, PlanError> {
+        section.allow(&[&[own_key, "settings", "env"], launch::KEYS].concat())?;
+        Ok(Override {
+            agents: section.selectors()?,
+            launch: launch::private(section, self.private)?,
+            settings: self.settings(&section.table("settings")?)?,
+            env: self.env(section)?,
+        })
     }
-    let package = |version: &str, platforms: &[&str]| Launch::Package {
-        version: version.to_owned(),
-        platforms: platforms.iter().map(|platform| platform.to_string()).collect(),
-    };
-    let Some(version) = section.text("version")? else {
-        return Ok(package(kind.version, kind.platforms));
-    };
-    // Releases are tagged b9222 and v0.24.0; packages have the bare number.
-    let bare = version.value.trim().trim_start_matches(['b', 'v']);
-    match version.value.trim().to_lowercase().as_str() {
-        INSTALLED => Ok(Launch::Installed),
-        LATEST => Ok(package(LATEST, &[])),
-        _ if bare == kind.version => Ok(package(bare, kind.platforms)),
-        _ => check_version(bare).map(|()| package(bare, &[])).map_err(|e| version.error(e)),
+
+    fn overrides(self, section: &Table<'_>) -> Result<Vec<Override>, PlanError> {
+        let read = |section: &Table<'_>| match self.change(section, "agents")? {
+            change if change.agents.is_empty() => Err(section
+                .place("agents")
+                .error("an override needs `agents`, such as \"gpu=h100\"")),
+            change => Ok(change),
+        };
+        section.any_sections("override")?.iter().map(read).collect()
+    }
+
+    /// Its name, and its one change.
+    fn variant(self, section: &Table<'_>) -> Result<(String, Located<Override>), PlanError> {
+        let change = self.change(section, "name")?;
+        let count = usize::from(change.launch.is_some()) + change.settings.len() + change.env.len();
+        if count != 1 {
+            return Err(section.place("name").error(format!(
+                "a variant changes one setting, one variable or the build, and this changes {count} \
+                 things; for more, write another [[engine]]"
+            )));
+        }
+        let what = match launch::chosen_by(section)? {
+            Some(key) => {
+                format!("{key}={}", section.word(key)?.map(|word| word.value).unwrap_or_default())
+            }
+            None => settings::describe(&change.settings) + &settings::describe(&change.env),
+        };
+        Ok((
+            section.name()?.unwrap_or(what),
+            Located { value: change, span: section.place("version").span },
+        ))
     }
 }

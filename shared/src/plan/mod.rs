@@ -3,8 +3,12 @@
 //! A plan still refers to files and repositories. Freezing it into a `RunSpec` takes I/O, so the
 //! CLI does that, and reports what it cannot find at the place that a [`Located`] remembers.
 
+mod canary;
+mod edit;
 mod engine;
+mod launch;
 mod model;
+mod reference;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -12,12 +16,15 @@ mod workload;
 
 use std::ops::Range;
 
-pub use engine::LATEST;
-pub use model::{HubReference, PlannedModel, Reference};
+pub use edit::Edit;
+pub use launch::LATEST;
+pub use model::PlannedModel;
+pub use reference::{HubReference, LibraryReference, Reference};
 use table::Table;
 pub use workload::{Listing, PlannedWorkload};
 
 use crate::{
+    canary::Canary,
     engine::{Engine, EngineKind},
     limits,
     selector::Selector,
@@ -35,6 +42,7 @@ pub struct Plan {
     /// Located at the version, which freezing may have to look up.
     pub engines: Vec<Located<Engine>>,
     pub workloads: Vec<PlannedWorkload>,
+    pub canary: Option<Canary>,
 }
 
 /// A value and the bytes of the plan that it came from.
@@ -86,12 +94,12 @@ impl Plan {
         let document = toml::de::DeTable::parse(text)
             .map_err(|error| PlanError { message: error.message().into(), span: error.span() })?;
         let plan = Table::root(document.get_ref());
-        plan.allow(&["name", "rounds", "agents", "model", "engine", "workload"])?;
+        plan.allow(&["name", "rounds", "agents", "model", "engine", "workload", "canary"])?;
         let name = plan.name()?;
         let rounds = plan.count("rounds", &limits::ROUNDS)?.unwrap_or(DEFAULT_ROUNDS);
-        let agents = plan.texts("agents")?.into_iter();
-        let agents = agents.map(|agent| Ok(agent.try_map(|text| text.parse())?.value));
-        let agents = agents.collect::<Result<_, PlanError>>()?;
+        let agents = plan.selectors()?;
+        let canary =
+            plan.has("canary").then(|| canary::read(&plan.table("canary")?)).transpose()?;
         let engines = engine::read_all(&plan.sections("engine")?, catalog)?;
         let needs_files = engines.iter().all(|engine| engine.value.launch.url().is_none());
         let models = model::read_all(&plan.sections("model")?, needs_files)?;
@@ -104,7 +112,7 @@ impl Plan {
                 limits::JOBS
             )));
         }
-        Ok(Self { name, rounds, agents, models, engines, workloads })
+        Ok(Self { name, rounds, agents, models, engines, workloads, canary })
     }
 }
 

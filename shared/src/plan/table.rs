@@ -11,6 +11,7 @@ use super::{Located, PlanError};
 use crate::{
     limits,
     run::{check_name, within},
+    selector::Selector,
     settings,
     text::{self, Invalid},
 };
@@ -64,6 +65,28 @@ impl<'a> Table<'a> {
         self.get(key).map(|value| as_text(key, value)).transpose()
     }
 
+    /// Text, or a number or flag that stands for its own spelling, as in `version = 9222`.
+    pub(super) fn word(&self, key: &str) -> Result<Option<Located<String>>> {
+        let word = |value: Value<'a>| match value.get_ref() {
+            DeValue::Integer(_) | DeValue::Boolean(_) => Ok(at(value, shown(value))),
+            _ => as_text(key, value).map(|text| at(value, text.value.to_owned())),
+        };
+        self.get(key).map(word).transpose()
+    }
+
+    pub(super) fn flag(&self, key: &str) -> Result<Option<bool>> {
+        let flag = |value: Value<'a>| {
+            value.get_ref().as_bool().ok_or_else(|| mistyped(key, value, "true or false"))
+        };
+        self.get(key).map(flag).transpose()
+    }
+
+    /// JSON in quotes, or a TOML value that has the same shape.
+    pub(super) fn json(&self, key: &str) -> Option<String> {
+        let value = self.get(key)?;
+        Some(value.get_ref().as_str().map_or_else(|| as_json(value).to_string(), str::to_owned))
+    }
+
     /// A list of strings, or one by itself.
     pub(super) fn texts(&self, key: &str) -> Result<Vec<Located<&'a str>>> {
         self.items(key).into_iter().map(|value| as_text(key, value)).collect()
@@ -114,14 +137,34 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The `[[key]]` sections, of which there must be one. `[key]` does as well.
+    /// The `[[key]]` sections, of which there must be one.
     pub(super) fn sections(&self, key: &str) -> Result<Vec<Self>> {
+        if self.items(key).is_empty() {
+            return Err(PlanError::of_file(format!("a plan needs a [[{key}]] section")));
+        }
+        self.any_sections(key)
+    }
+
+    /// `[key]` does as well as `[[key]]`.
+    pub(super) fn any_sections(&self, key: &str) -> Result<Vec<Self>> {
         let items = self.items(key);
-        if items.is_empty() || items.len() > limits::JOBS {
-            let message = format!("a plan needs a [[{key}]] section, and at most {}", limits::JOBS);
-            return Err(PlanError::of_file(message));
+        if items.len() > limits::JOBS {
+            return Err(PlanError::of_file(format!(
+                "a plan has at most {} of [[{key}]]",
+                limits::JOBS
+            )));
         }
         items.into_iter().map(|value| as_table(key, value)).collect()
+    }
+
+    pub(super) fn selectors(&self) -> Result<Vec<Selector>> {
+        let texts = self.texts("agents")?.into_iter();
+        texts.map(|text| Ok(text.try_map(|text| text.parse())?.value)).collect()
+    }
+
+    /// Whether the key has a list of several values.
+    pub(super) fn sweeps(&self, key: &str) -> bool {
+        self.items(key).len() > 1
     }
 
     /// One table for each combination of the lists given for `keys`, the last varying fastest.
@@ -191,6 +234,17 @@ fn shown(value: Value<'_>) -> String {
         DeValue::Float(float) => float.to_string(),
         DeValue::Boolean(flag) => flag.to_string(),
         other => other.type_str().to_owned(),
+    }
+}
+
+fn as_json(value: Value<'_>) -> serde_json::Value {
+    match value.get_ref() {
+        DeValue::String(text) => text.as_ref().into(),
+        DeValue::Array(items) => items.iter().map(as_json).collect(),
+        DeValue::Table(table) => {
+            table.iter().map(|(key, value)| (key.get_ref().as_ref(), as_json(value))).collect()
+        }
+        _ => shown(value).parse().unwrap_or_default(),
     }
 }
 

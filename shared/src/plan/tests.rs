@@ -32,7 +32,7 @@ fn parse(text: &str) -> Result<Plan, PlanError> {
 }
 
 fn workloads(text: &str) -> Vec<Workload> {
-    parse(text).unwrap().workloads.into_iter().map(|planned| planned.freeze(None)).collect()
+    parse(text).unwrap().workloads.into_iter().map(|planned| planned.freeze(None, None)).collect()
 }
 
 #[test]
@@ -46,6 +46,47 @@ fn lists_are_swept_and_labelled() {
     assert_eq!(engines[4].launch.url(), Some("http://127.0.0.1:8000/v1"));
     let shapes: Vec<_> = workloads(PLAN).into_iter().map(|w| (w.name, w.requests)).collect();
     assert_eq!(shapes, [("fixed concurrency=1".into(), 4), ("fixed concurrency=8".into(), 32)]);
+}
+
+#[test]
+fn a_variant_changes_one_thing_and_no_override_undoes_it() {
+    let more = "\n[[engine.override]]\nagents = 'os=linux'\nversion = 1\nsettings = { batch = 64, poll = 9 }\n\
+        [[engine.variant]]\nsettings.batch = 8\n[[engine.variant]]\nname = 'lean'\nenv.GGML_X = 0\n\
+        [[engine.variant]]\nbuild = 'sycl'\n";
+    let with = |more: &str| {
+        let sweep = "{ parallel = [1, 32], context = 65_536, threads = [8, 16] }";
+        parse(&PLAN.replace(sweep, &format!("{{ poll = [1] }}{more}")))
+    };
+    let on_linux = |engine: &Located<Engine>| {
+        let Engine { label, settings, env, launch, .. } =
+            engine.value.on(&crate::fixtures::agent("a"));
+        let own = matches!(launch, Launch::Registered { .. });
+        format!("{label}: {} {} {own}", settings::describe(&settings), settings::describe(&env))
+    };
+    assert_eq!(
+        with(more).unwrap().engines[..4].iter().map(on_linux).collect::<Vec<_>>(),
+        [
+            "llama-cpp: batch=64 poll=9  false",
+            "batch=8: batch=8 poll=9  false",
+            "lean: batch=64 poll=9 GGML_X=0 false",
+            "build=sycl: batch=64 poll=9  true",
+        ]
+    );
+    let two = with("\n[[engine.variant]]\nsettings = { batch = 8, poll = 0 }").unwrap_err();
+    assert!(two.message.contains("changes 2 things"));
+}
+
+#[test]
+fn a_canary_has_the_built_in_cases_and_the_plans_own() {
+    let canary =
+        |text: &str| parse(&format!("{PLAN}[canary]\n{text}")).map(|plan| plan.canary.unwrap());
+    assert_eq!(canary("").map(|it| (it.repeats, it.cases.len())), Ok((32, 4)));
+    let own =
+        canary("depth = 2\nbuiltin = false\n[[canary.case]]\nprompt = 'x'\njson = { a = [1] }")
+            .unwrap();
+    assert_eq!((own.repeats, own.cases[0].expected.as_str()), (2, r#"{"a":[1]}"#));
+    let broken = canary("[[canary.case]]\nprompt = 'x'\npattern = '('").unwrap_err();
+    assert!(broken.message.contains("unclosed group"), "{broken}");
 }
 
 #[test]
@@ -99,7 +140,12 @@ fn a_rate_opens_the_loop() {
 fn versions_are_swept_in_any_usual_spelling() {
     let versions = "\"llama-cpp\"\nversion = [\"b9222\", \"installed\"]";
     let plan = parse(&PLAN.replace("\"llama-cpp\"", versions)).unwrap();
-    assert_eq!(plan.engines[0].value.launch, parse(PLAN).unwrap().engines[0].value.launch);
+    let pinned = Launch::Package {
+        version: "9222".into(),
+        platforms: vec!["linux-64".into()],
+        pinned: true,
+    };
+    assert_eq!(plan.engines[0].value.launch, pinned);
     assert_eq!(plan.engines[4].value.launch, Launch::Installed);
 }
 

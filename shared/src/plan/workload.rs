@@ -1,37 +1,21 @@
 //! A plan's `[[workload]]` sections.
 
-use super::{Located, PlanError, table::Table, tell_apart};
+use super::{Located, PlanError, Reference, table::Table, tell_apart};
 use crate::{
     digest::Digest,
     limits, text,
-    workload::{Arrival, ArrivalKind, Cache, GoodputLimits, Prompts, Sampling, Timeouts, Workload},
+    workload::{
+        Arrival, ArrivalKind, Cache, Dataset, GoodputLimits, Kind, Prompts, Sampling, Timeouts,
+        Workload, gsm8k,
+    },
 };
 
-keyword! {
-    enum Kind {
-        Serving = "serving",
-        Fixed = "fixed",
-    }
-}
-
-const COMMON_KEYS: &[&str] = &[
-    "kind",
-    "name",
-    "requests",
-    "concurrency",
-    "rate",
-    "arrival",
-    "max_seconds",
-    "warmup",
-    "temperature",
-    "top_p",
-    "cache",
-    "seed",
-    "goodput",
-    "timeouts",
-];
+const COMMON_KEYS: &[&str] = &["kind", "name", "requests", "concurrency", "warmup", "timeouts"];
+/// For the workloads that measure a server's speed.
+const LOAD_KEYS: &[&str] =
+    &["rate", "arrival", "max_seconds", "temperature", "top_p", "cache", "seed", "goodput"];
 const SWEPT_KEYS: &[&str] =
-    &["concurrency", "rate", "prompt_tokens", "output_tokens", "max_tokens", "cache"];
+    &["concurrency", "rate", "prompt_tokens", "output_tokens", "max_tokens", "depth", "cache"];
 
 /// A workload whose prompts, if it lists them, have yet to be read.
 #[derive(Debug)]
@@ -44,45 +28,57 @@ pub struct PlannedWorkload {
     pub requests_by_default: bool,
 }
 
-/// Where a `serving` workload's prompts are to be had.
+/// Where a workload's prompts are to be had.
 #[derive(Debug)]
 pub enum Listing {
     Builtin,
-    Dataset(Located<String>),
+    Dataset {
+        place: Located<Reference>,
+        sha256: Option<Digest>,
+    },
     /// One prompt for every request.
     Repeated(String),
 }
 
 impl PlannedWorkload {
+    pub fn kind(&self) -> Kind {
+        self.workload.kind()
+    }
+
     /// `listed` is the artifact with its prompts and their count, if it lists them.
-    pub fn freeze(self, listed: Option<(Digest, u32)>) -> Workload {
-        match listed {
-            Some((digest, requests)) => {
-                Workload { prompts: Prompts::Listed(digest), requests, ..self.workload }
-            }
-            None => self.workload,
-        }
+    pub fn freeze(self, listed: Option<(Digest, u32)>, dataset: Option<Dataset>) -> Workload {
+        let Some((digest, requests)) = listed else { return self.workload };
+        let prompts = if self.kind() == Kind::Accuracy {
+            Prompts::Questions(digest)
+        } else {
+            Prompts::Listed(digest)
+        };
+        Workload { prompts, requests, dataset, ..self.workload }
     }
 }
 
-impl Kind {
-    fn keys(self) -> &'static [&'static str] {
-        match self {
-            Self::Serving => &["dataset", "prompt", "max_tokens"],
-            Self::Fixed => &["prompt_tokens", "output_tokens"],
+/// The keys that a workload of this kind takes.
+pub(super) fn keys(kind: Kind) -> Vec<&'static str> {
+    match kind {
+        Kind::Serving => {
+            [&["dataset", "sha256", "prompt", "max_tokens"], COMMON_KEYS, LOAD_KEYS].concat()
         }
+        Kind::Fixed => [&["prompt_tokens", "output_tokens"], COMMON_KEYS, LOAD_KEYS].concat(),
+        Kind::Native => [&["prompt_tokens", "output_tokens", "depth"], COMMON_KEYS].concat(),
+        Kind::Accuracy => [&["dataset", "sha256", "max_tokens"], COMMON_KEYS].concat(),
     }
 }
 
 pub(super) fn read_all(sections: &[Table<'_>]) -> Result<Vec<PlannedWorkload>, PlanError> {
     let mut workloads = Vec::new();
     for section in sections {
-        section.allow(&[COMMON_KEYS, Kind::Serving.keys(), Kind::Fixed.keys()].concat())?;
-        let missing = || section.place("kind").error("a workload needs a `kind`: serving or fixed");
-        let kind: Kind = section.parsed("kind")?.ok_or_else(missing)?;
-        let fits = |key: &str| COMMON_KEYS.contains(&key) || kind.keys().contains(&key);
-        if let Some(key) = section.keys().find(|key| !fits(key.value)) {
-            let own = kind.keys().join("`, `");
+        section.allow(&Kind::ALL.iter().copied().flat_map(keys).collect::<Vec<_>>())?;
+        let missing = format!("a workload needs a `kind`: {}", Kind::WORDS.join(", "));
+        let kind: Kind =
+            section.parsed("kind")?.ok_or_else(|| section.place("kind").error(missing))?;
+        let own = keys(kind);
+        if let Some(key) = section.keys().find(|key| !own.contains(&key.value)) {
+            let own = own.join("`, `");
             return Err(key.error(format!("a {kind} workload has no `{}`, but `{own}`", key.value)));
         }
         for section in section.sweep(SWEPT_KEYS)? {
@@ -107,9 +103,29 @@ fn read(section: &Table<'_>, kind: Kind) -> Result<PlannedWorkload, PlanError> {
             let output = section.count("output_tokens", &limits::OUTPUT_TOKENS)?.unwrap_or(128);
             (Prompts::GeneratedTokens(input), output, 4)
         }
+        Kind::Native => {
+            let tokens =
+                |key, usual| Ok(section.count(key, &limits::NATIVE_TOKENS)?.unwrap_or(usual));
+            let prompts = Prompts::Native {
+                prompt_tokens: tokens("prompt_tokens", 512)?,
+                depth: tokens("depth", 0)?,
+            };
+            (prompts, tokens("output_tokens", 128)?, 5)
+        }
+        Kind::Accuracy => {
+            let output = section.count("max_tokens", &limits::OUTPUT_TOKENS)?.unwrap_or(512);
+            (Prompts::Questions(Digest::of("")), output, 100)
+        }
     };
     let arrival = arrival(section)?;
     let concurrency = section.count("concurrency", &limits::CONCURRENCY)?;
+    if kind == Kind::Native && concurrency.is_some_and(|streams| streams > 1) {
+        return Err(section
+            .place("concurrency")
+            .error("a benchmark tool runs one stream; use kind = \"fixed\""));
+    }
+    // Four a stream, so that ramping up and down is not most of the round.
+    let for_streams = if kind == Kind::Accuracy { 0 } else { 4 * concurrency.unwrap_or(1) };
     let requests = section.count("requests", &limits::REQUESTS)?;
     let unbounded = if arrival == Arrival::CLOSED { 1 } else { *limits::CONCURRENCY.end() };
     let name = section.name()?.unwrap_or_else(|| kind.to_string());
@@ -118,8 +134,7 @@ fn read(section: &Table<'_>, kind: Kind) -> Result<PlannedWorkload, PlanError> {
     let workload = Workload {
         name: text::shorten(&name, limits::NAME_CHARS - 8),
         prompts,
-        // Four a stream, so that ramping up and down is not most of the round.
-        requests: requests.unwrap_or(least_requests.max(4 * concurrency.unwrap_or(1))),
+        requests: requests.unwrap_or(for_streams.max(least_requests)),
         warmup: section.count("warmup", &limits::WARMUP)?.unwrap_or(1),
         output_tokens,
         arrival,
@@ -133,20 +148,31 @@ fn read(section: &Table<'_>, kind: Kind) -> Result<PlannedWorkload, PlanError> {
         seed: section.count("seed", &limits::SEED)?.unwrap_or(0),
         goodput: goodput(&section.table("goodput")?)?,
         timeouts: timeouts(&section.table("timeouts")?, max_seconds)?,
+        dataset: None,
     };
     workload.check().map_err(|invalid| section.place("requests").error(invalid))?;
     Ok(PlannedWorkload {
-        listing: (kind == Kind::Serving).then(|| listing(section)).transpose()?,
+        listing: workload.prompts.artifact().map(|_| listing(section, kind)).transpose()?,
         requests: Located { value: workload.requests, span: section.place("requests").span },
         requests_by_default: requests.is_none(),
         workload,
     })
 }
 
-fn listing(section: &Table<'_>) -> Result<Listing, PlanError> {
+fn listing(section: &Table<'_>, kind: Kind) -> Result<Listing, PlanError> {
+    let dataset = |place: Located<&str>, sha256| {
+        Ok(Listing::Dataset { place: place.try_map(|text| text.parse())?, sha256 })
+    };
     match (section.text("dataset")?, section.text("prompt")?) {
+        (None, _) if section.has("sha256") => {
+            Err(section.place("sha256").error("`sha256` goes with a `dataset`"))
+        }
+        (None, None) if kind == Kind::Accuracy => dataset(
+            Located { value: gsm8k::URL, span: section.place("kind").span },
+            gsm8k::SHA256.parse().ok(),
+        ),
         (None, None) => Ok(Listing::Builtin),
-        (Some(path), None) => Ok(Listing::Dataset(path.try_map(|path| Ok(path.to_string()))?)),
+        (Some(place), None) => dataset(place, section.parsed("sha256")?),
         (None, Some(blank)) if blank.value.trim().is_empty() => {
             Err(blank.error("the prompt is empty"))
         }

@@ -25,9 +25,14 @@ fn chosen<T>(choice: Option<T>) -> Result<T, Invalid> {
 impl Wire<v1::Launch> for Launch {
     fn into_wire(self) -> v1::Launch {
         let kind = match self {
-            Self::Package { version, platforms } => {
-                launch::Kind::Package(launch::Package { version, platforms })
+            Self::Package { version, platforms, pinned } => {
+                launch::Kind::Package(launch::Package { version, platforms, pinned })
             }
+            Self::Registered { name } => launch::Kind::Registered(launch::Registered { name }),
+            Self::Archive { url, digest } => {
+                launch::Kind::Archive(launch::Archive { url, digest: digest.to_string() })
+            }
+            Self::Image { reference } => launch::Kind::Image(launch::Image { reference }),
             Self::Installed => launch::Kind::Installed(launch::Installed {}),
             Self::Existing { url, api_key_env } => {
                 launch::Kind::Existing(launch::Existing { url, api_key_env })
@@ -41,7 +46,18 @@ impl Wire<v1::Launch> for Launch {
             launch::Kind::Package(package) => Self::Package {
                 version: Wire::from_wire(package.version)?,
                 platforms: Wire::from_wire(package.platforms)?,
+                pinned: package.pinned,
             },
+            launch::Kind::Registered(build) => {
+                Self::Registered { name: Wire::from_wire(build.name)? }
+            }
+            launch::Kind::Archive(archive) => Self::Archive {
+                url: Wire::from_wire(archive.url)?,
+                digest: archive.digest.parse()?,
+            },
+            launch::Kind::Image(image) => {
+                Self::Image { reference: Wire::from_wire(image.reference)? }
+            }
             launch::Kind::Installed(_) => Self::Installed,
             launch::Kind::Existing(existing) => Self::Existing {
                 url: Wire::from_wire(existing.url)?,
@@ -74,6 +90,10 @@ impl Wire<v1::Prompts> for Prompts {
     fn into_wire(self) -> v1::Prompts {
         let kind = match self {
             Self::Listed(digest) => prompts::Kind::Listed(digest.to_string()),
+            Self::Questions(digest) => prompts::Kind::Questions(digest.to_string()),
+            Self::Native { prompt_tokens, depth } => {
+                prompts::Kind::Native(prompts::Native { prompt_tokens, depth })
+            }
             Self::GeneratedTokens(tokens) => prompts::Kind::GeneratedTokens(tokens),
         };
         v1::Prompts { kind: Some(kind) }
@@ -82,6 +102,10 @@ impl Wire<v1::Prompts> for Prompts {
     fn from_wire(wire: v1::Prompts) -> Result<Self, Invalid> {
         Ok(match chosen(wire.kind)? {
             prompts::Kind::Listed(digest) => Self::Listed(digest.parse()?),
+            prompts::Kind::Questions(digest) => Self::Questions(digest.parse()?),
+            prompts::Kind::Native(prompts::Native { prompt_tokens, depth }) => {
+                Self::Native { prompt_tokens, depth }
+            }
             prompts::Kind::GeneratedTokens(tokens) => Self::GeneratedTokens(tokens),
         })
     }
@@ -136,6 +160,7 @@ impl Wire<v1::Outcome> for Outcome {
             Self::Prepared(prepared) => outcome::Kind::Prepared(prepared.into_wire()),
             Self::Measured(report) => outcome::Kind::Measured((*report).into_wire()),
             Self::Failed(reason) => outcome::Kind::Failed(reason),
+            Self::Rejected(canary) => outcome::Kind::Rejected(canary.into_wire()),
             Self::Skipped(reason) => outcome::Kind::Skipped(reason),
         };
         v1::Outcome { kind: Some(kind) }
@@ -146,6 +171,7 @@ impl Wire<v1::Outcome> for Outcome {
             outcome::Kind::Prepared(prepared) => Self::Prepared(Wire::from_wire(prepared)?),
             outcome::Kind::Measured(report) => Self::Measured(Box::new(Wire::from_wire(report)?)),
             outcome::Kind::Failed(reason) => Self::Failed(Wire::from_wire(reason)?),
+            outcome::Kind::Rejected(canary) => Self::Rejected(Wire::from_wire(canary)?),
             outcome::Kind::Skipped(reason) => Self::Skipped(Wire::from_wire(reason)?),
         })
     }

@@ -4,8 +4,8 @@ use regatta_proto::v1;
 
 use super::{Wire, required};
 use crate::{
-    compare, engine, machine, model, preview, result, run, sample, stats, task, text::Invalid,
-    warning, workload,
+    canary, compare, engine, machine, model, preview, result, run, sample, stats, task,
+    text::Invalid, warning, workload,
 };
 
 /// Both structs are built in full, so a field that only one side has does not compile.
@@ -30,21 +30,27 @@ fn in_field<T>(field: &str, value: Result<T, Invalid>) -> Result<T, Invalid> {
 }
 
 records! {
-    run::RunSpec => RunSpec { name, rounds, agents, models, engines, workloads, plan }
+    run::RunSpec => RunSpec { name, rounds, agents, models, engines, workloads, plan, canary }
+    canary::Canary => Canary { repeats, cases }
+    canary::Case => CanaryCase { name, prompt, max_tokens, check, expected }
+    canary::CanaryResult => CanaryResult { passed, failure }
+    canary::Failure => CanaryFailure { case, kind, expected, reply }
     model::Model => Model { name, sources, quantize }
     model::ModelSource => ModelSource { format, origin, files }
     model::ModelFile => ModelFile { name, size_bytes, digest, url }
     model::Weights => Weights { files, recipe }
     model::Recipe => Recipe { quantize, pre_tokenizer, tools }
-    engine::Engine => Engine { kind, label, launch, settings, abilities }
-    engine::Abilities => Abilities { format, split_files, cache_off }
+    engine::Engine => Engine { kind, label, launch, settings, abilities, env, overrides }
+    engine::Override => Override { agents, launch, settings, env }
+    engine::Abilities => Abilities { format, split_files, cache_off, native, native_depth }
     engine::EngineFacts => EngineFacts {
-        build, version, commit, cpu_features, device, settings, served_model, command
+        build, version, commit, cpu_features, device, settings, served_model, command, server
     }
     workload::Workload => Workload {
         name, prompts, requests, warmup, output_tokens, arrival, concurrency, max_seconds,
-        sampling, cache, seed, goodput, timeouts
+        sampling, cache, seed, goodput, timeouts, dataset
     }
+    workload::Dataset => Dataset { origin, skipped }
     workload::Sampling => Sampling { temperature, top_p }
     workload::GoodputLimits => GoodputLimits { ttft_ms, tpot_ms, latency_ms }
     workload::Timeouts => Timeouts { first_token_seconds, idle_seconds, request_seconds, grace_seconds }
@@ -55,33 +61,42 @@ records! {
     machine::Cpu => Cpu { model, logical_cores, physical_cores, features }
     machine::Memory => Memory { total_bytes }
     machine::Accelerator => Accelerator { vendor, name, memory_bytes, driver }
-    machine::Inventory => Inventory { platform, packages, installed, cached, renderer, converters }
+    machine::Inventory => Inventory {
+        platform, packages, installed, cached, renderer, converters, registered, flavour
+    }
+    machine::RegisteredBuild => RegisteredBuild { name, engine }
     machine::Build => Build { engine, version }
     machine::Progress => Progress { phase, done, total, bytes }
 
     task::Assignment => Assignment { attempt, task }
-    task::Preparation => Preparation { source, quantize, converted, workloads, engines }
-    task::Round => Round { model, engine, workload, weights, input, marker_seed }
-    task::Input => Input { digest, slot_tokens }
-    task::Prepared => Prepared { weights, inputs }
+    task::Preparation => Preparation { source, quantize, converted, workloads, engines, canary }
+    task::Round => Round {
+        model, engine, workload, weights, input, marker_seed, run, canary, canary_input, warnings
+    }
+    task::Input => Input { digest, slot_tokens, lengths, ignores_thinking }
+    task::Prepared => Prepared { weights, inputs, canary_input }
     task::RoundReport => RoundReport {
-        facts, input_digest, samples, load_ms, peak_memory_bytes, client_busy, replies, warnings
+        facts, input_digest, samples, load_ms, peak_memory_bytes, client_busy, replies, warnings,
+        canary_passed
     }
     task::Reply => Reply { request, prompt, text }
     sample::Sample => Sample {
         request, planned_ns, sent_ns, first_token_ns, first_answer_ns, last_token_ns, ended_ns,
         connect_ns, read_lag_ns, chunk_gaps_us, prompt_bytes, prompt_tokens, input_tokens,
         cached_tokens, output_tokens, token_source, engine_prefill_ns, engine_decode_ns,
-        finish_reason, error_kind, error_message
+        finish_reason, error_kind,
+        error_message, grade
     }
 
     result::JobResult => JobResult {
         job, agent, model, engine, engine_label, workload, workload_digest, input_digest,
         model_sha256, settings, rounds, status, reason, requests, tokens, metrics, intervals,
         sources, warnings, metrics_version, by_round, engine_facts, model_origin, model_recipe,
-        workload_spec, hardware, replies
+        workload_spec, hardware, replies, env, grades,
+        canary
     }
     result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }
+    result::Grades => Grades { counts, marks }
     result::TokenCounts => TokenCounts { input, output, cached }
     result::RoundFigures => RoundFigures { round, values }
     stats::Distribution => Distribution { mean, p50, p90, p95, p99, min, max, count }
@@ -89,12 +104,14 @@ records! {
     warning::Warning => Warning { code, message, advice }
     compare::Comparison => Comparison {
         baseline, candidate, metric, verdict, ratio, interval, paired, reason, rounds_needed,
-        differences, notes
+        differences, notes, difference
     }
     compare::Side => Side { run, job, agent, model, engine, engine_label, workload }
 
     run::RunSummary => RunSummary { run, name, status, created_ms, jobs }
-    run::RunState => WatchRunResponse { summary, tasks_done, tasks_total, activities, waiting_for }
+    run::RunState => WatchRunResponse {
+        summary, tasks_done, tasks_total, activities, waiting_for, notices
+    }
     run::Activity => Activity { agent, title, progress }
     run::Log => ReadLogsResponse { job, agent, title, attempt, text }
     preview::Preview => PreviewRunResponse { jobs, downloads }

@@ -4,6 +4,7 @@ mod arrival;
 pub mod builtin;
 pub mod dataset;
 pub mod filler;
+pub mod gsm8k;
 
 use std::fmt::Write as _;
 
@@ -34,6 +35,24 @@ pub struct Workload {
     pub seed: u32,
     pub goodput: Option<GoodputLimits>,
     pub timeouts: Timeouts,
+    pub dataset: Option<Dataset>,
+}
+
+keyword! {
+    pub enum Kind {
+        Serving = "serving",
+        Fixed = "fixed",
+        Native = "native",
+        Accuracy = "accuracy",
+    }
+}
+
+/// The file that a workload's prompts were read from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dataset {
+    pub origin: String,
+    /// Entries before the last prompt that held none.
+    pub skipped: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +62,10 @@ pub enum Prompts {
     Listed(Digest),
     /// Filler of this many tokens. Replies are forced to their full length.
     GeneratedTokens(u32),
+    /// An artifact with one [`gsm8k::Question`] a line.
+    Questions(Digest),
+    /// Whatever tokens an engine's own benchmark tool makes up.
+    Native { prompt_tokens: u32, depth: u32 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,15 +114,17 @@ impl Default for Timeouts {
 impl Prompts {
     pub fn artifact(self) -> Option<Digest> {
         match self {
-            Self::Listed(digest) => Some(digest),
-            Self::GeneratedTokens(_) => None,
+            Self::Listed(digest) | Self::Questions(digest) => Some(digest),
+            Self::GeneratedTokens(_) | Self::Native { .. } => None,
         }
     }
 
     pub fn tokens(self) -> Option<u32> {
         match self {
-            Self::Listed(_) => None,
-            Self::GeneratedTokens(tokens) => Some(tokens),
+            Self::Listed(_) | Self::Questions(_) => None,
+            Self::GeneratedTokens(tokens) | Self::Native { prompt_tokens: tokens, .. } => {
+                Some(tokens)
+            }
         }
     }
 }
@@ -111,6 +136,8 @@ impl Workload {
     pub fn digest(&self) -> Digest {
         let mut text = match self.prompts {
             Prompts::Listed(prompts) => format!("serving {prompts}\n"),
+            Prompts::Questions(questions) => format!("accuracy {questions} {}\n", gsm8k::digest()),
+            Prompts::Native { prompt_tokens, depth } => format!("native {prompt_tokens} {depth}\n"),
             Prompts::GeneratedTokens(tokens) => format!("fixed {tokens} {}\n", filler::digest()),
         };
         let optional = |value: Option<f64>| value.map_or("none".to_owned(), |v| v.to_string());
@@ -132,6 +159,15 @@ impl Workload {
         Digest::of(text)
     }
 
+    pub fn kind(&self) -> Kind {
+        match self.prompts {
+            Prompts::Listed(_) => Kind::Serving,
+            Prompts::GeneratedTokens(_) => Kind::Fixed,
+            Prompts::Questions(_) => Kind::Accuracy,
+            Prompts::Native { .. } => Kind::Native,
+        }
+    }
+
     pub fn forces_length(&self) -> bool {
         self.prompts.tokens().is_some()
     }
@@ -145,12 +181,23 @@ impl Workload {
         check_name(&self.name)?;
         within("requests", self.requests, &limits::REQUESTS)?;
         within("warmup", self.warmup, &limits::WARMUP)?;
-        within("output_tokens", self.output_tokens, &limits::OUTPUT_TOKENS)?;
+        if let Prompts::Native { prompt_tokens, depth } = self.prompts {
+            for tokens in [prompt_tokens, depth, self.output_tokens] {
+                within("a length", tokens, &limits::NATIVE_TOKENS)?;
+            }
+            if prompt_tokens == 0 && self.output_tokens < 2 {
+                return Err(Invalid::new(
+                    "that leaves nothing to measure; raise one of the lengths",
+                ));
+            }
+        } else {
+            within("output_tokens", self.output_tokens, &limits::OUTPUT_TOKENS)?;
+        }
         within("concurrency", self.concurrency, &limits::CONCURRENCY)?;
         within("seed", self.seed, &limits::SEED)?;
         within("temperature", self.sampling.temperature, &limits::TEMPERATURE)?;
         within("top_p", self.sampling.top_p, &limits::TOP_P)?;
-        if let Some(tokens) = self.prompts.tokens() {
+        if let Prompts::GeneratedTokens(tokens) = self.prompts {
             within("prompt_tokens", tokens, &limits::PROMPT_TOKENS)?;
             let total = u64::from(tokens) * u64::from(self.requests + self.warmup);
             within("prompt_tokens x requests", total, &limits::GENERATED_TOKENS)?;

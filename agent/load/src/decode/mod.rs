@@ -133,7 +133,7 @@ impl Decoder {
         self.body.reply.last_text_ns()
     }
 
-    /// Fills in what the response said, and returns the start of its text if that was kept.
+    /// Fills in what the response said, and returns its text if that was kept.
     pub fn finish(self, sample: &mut Sample) -> String {
         self.body.reply.finish(sample)
     }

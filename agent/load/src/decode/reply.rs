@@ -7,7 +7,8 @@ use regatta_shared::{
 
 use super::Failure;
 
-const KEPT_BYTES: usize = 1_500;
+/// Room for the longest reply that may be asked for.
+const KEPT_BYTES: usize = 1 << 20;
 /// A server that ignores the limit on tokens is stopped here, which bounds a sample's size.
 const MOST_CHUNKS: u32 = *limits::OUTPUT_TOKENS.end() + 1_000;
 const THINK: &str = "<think>";
@@ -27,6 +28,8 @@ pub(super) struct Reply {
     output_tokens: Option<u32>,
     engine_times: (Option<u64>, Option<u64>),
     kept: Option<String>,
+    /// The last text came in a field for reasoning, so `kept` has an open tag.
+    is_reasoning: bool,
     ended: Option<(Option<Failure>, u64)>,
 }
 
@@ -50,7 +53,11 @@ impl Default for Answer {
 impl Reply {
     pub(super) fn new(thinking: bool, keep_text: bool) -> Self {
         let answer = if thinking { Answer::Thinking(String::new()) } else { Answer::default() };
-        Self { answer, kept: keep_text.then(String::new), ..Self::default() }
+        Self {
+            answer,
+            kept: keep_text.then(|| if thinking { THINK } else { "" }.to_owned()),
+            ..Self::default()
+        }
     }
 
     /// An event of the right protocol has come, with or without text.
@@ -77,7 +84,15 @@ impl Reply {
         }
         self.answer.see(answer, at);
         if let Some(kept) = self.kept.as_mut().filter(|kept| kept.len() < KEPT_BYTES) {
-            kept.extend([reasoning, answer]);
+            for (text, is_reasoning, tag) in [(reasoning, true, THINK), (answer, false, END_THINK)]
+            {
+                if !text.is_empty()
+                    && std::mem::replace(&mut self.is_reasoning, is_reasoning) != is_reasoning
+                {
+                    kept.push_str(tag);
+                }
+                kept.push_str(text);
+            }
             kept.truncate(kept.ceil_char_boundary(KEPT_BYTES));
         }
         Ok(())

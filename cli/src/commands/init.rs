@@ -1,0 +1,27 @@
+use std::path::PathBuf;
+
+use crate::{
+    plan_text::{Edits, PlanText},
+    render,
+    shipped::Shipped,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: regatta init hardware --set model=my.gguf")]
+pub(super) struct Args {
+    /// One that `regatta plans` lists
+    name: String,
+    /// Where to write it. By default NAME.toml
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    edits: Edits,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
+    let shipped = Shipped::named(&args.name)?;
+    let plan = PlanText::of_shipped(shipped).edited(&args.edits)?;
+    plan.parse()?;
+    let file = args.file.unwrap_or_else(|| format!("{}.toml", shipped.name).into());
+    plan.save(&file)?;
+    render::print(&render::safe(&format!("Wrote {0}. Next: regatta check {0}", file.display())))
+}

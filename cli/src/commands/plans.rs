@@ -1,0 +1,23 @@
+use serde_json::json;
+
+use crate::{
+    render::{Format, Table},
+    shipped,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<()> {
+    let plans =
+        shipped::ALL.iter().map(|plan| json!({"name": plan.name, "summary": plan.summary()}));
+    args.format.print(&json!({"plans": plans.collect::<Vec<_>>()}), || {
+        let mut table = Table::new("<<");
+        shipped::ALL.iter().for_each(|plan| table.row([plan.name, plan.summary()]));
+        table.draw()
+            + "\nRun one with `regatta run NAME`, or copy it out to edit with `regatta init NAME`."
+    })
+}

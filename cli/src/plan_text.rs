@@ -1,0 +1,74 @@
+//! A plan's text: from a file or the binary, and with the command line's changes made.
+
+use std::{
+    fs::File,
+    io::{Read as _, Write as _},
+    path::{Path, PathBuf},
+};
+
+use regatta_shared::{
+    limits,
+    plan::{self, Edit},
+    text::Invalid,
+};
+
+use crate::{failure, shipped::Shipped};
+
+/// A plan's text, and what is needed to make sense of it.
+pub(crate) struct PlanText {
+    /// For messages.
+    pub(crate) origin: String,
+    pub(crate) text: String,
+    /// Its paths are relative to this.
+    pub(crate) folder: PathBuf,
+}
+
+/// What every command that takes a plan can change in it.
+#[derive(clap::Args)]
+pub(crate) struct Edits {
+    /// Override a key, as in workload.requests=8 or model=FILE. With no value, remove it
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    edits: Vec<Edit>,
+}
+
+impl PlanText {
+    pub(crate) fn of_shipped(plan: &Shipped) -> Self {
+        Self { origin: plan.name.into(), text: plan.text.into(), folder: ".".into() }
+    }
+
+    /// The file, or else the shipped plan of that name.
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
+        let (origin, mut bytes) = (path.display().to_string(), Vec::new());
+        let hint = match Shipped::named(&origin) {
+            Ok(plan) if !path.is_file() => return Ok(Self::of_shipped(plan)),
+            _ if origin.contains(['.', '/']) => "",
+            _ => "; `regatta plans` lists the shipped ones",
+        };
+        let read = File::open(path)
+            .and_then(|file| file.take(limits::PLAN_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|error| Invalid(format!("cannot read the plan {origin}: {error}{hint}")))?;
+        let text = plan::decode(&bytes).map_err(|error| failure::in_plan(&error, &origin, ""))?;
+        Ok(Self { text: text.to_owned(), folder: path.parent().unwrap_or(path).to_owned(), origin })
+    }
+
+    pub(crate) fn edited(self, Edits { edits }: &Edits) -> anyhow::Result<Self> {
+        if edits.is_empty() {
+            return Ok(self);
+        }
+        let here = std::env::current_dir()?;
+        let edits: Vec<_> = edits.iter().map(|edit| edit.clone().anchored_at(&here)).collect();
+        Ok(Self { text: Edit::apply_all(&edits, &self.text)?, ..self })
+    }
+
+    /// It never overwrites another text.
+    pub(crate) fn save(&self, path: &Path) -> Result<(), Invalid> {
+        if std::fs::read_to_string(path).is_ok_and(|saved| saved == self.text) {
+            return Ok(());
+        }
+        let saved =
+            File::create_new(path).and_then(|mut file| file.write_all(self.text.as_bytes()));
+        saved.map_err(|error| {
+            Invalid(format!("cannot write {}: {error}; choose another name", path.display()))
+        })
+    }
+}

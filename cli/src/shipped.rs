@@ -1,0 +1,49 @@
+//! The plans that are built into the binary.
+
+use regatta_shared::text::{self, Invalid};
+
+pub(crate) struct Shipped {
+    pub(crate) name: &'static str,
+    pub(crate) text: &'static str,
+}
+
+macro_rules! shipped {
+    ($($name:literal),+) => {
+        &[$(Shipped { name: $name, text: include_str!(concat!("../../docs/plans/", $name, ".toml")) }),+]
+    };
+}
+
+pub(crate) const ALL: &[Shipped] = shipped!(
+    "quickstart",
+    "hardware",
+    "serving",
+    "llama-bench",
+    "spot-check",
+    "on-device",
+    "sweep"
+);
+
+impl Shipped {
+    pub(crate) fn named(name: &str) -> Result<&'static Self, Invalid> {
+        let names: Vec<_> = ALL.iter().map(|plan| plan.name).collect();
+        Ok(&ALL[text::one_of(name, &names)?])
+    }
+
+    /// Its first line.
+    pub(crate) fn summary(&self) -> &'static str {
+        self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_shared::plan::Plan;
+
+    #[test]
+    fn each_is_a_plan_that_bears_its_name() {
+        for plan in super::ALL {
+            let parsed = Plan::parse(plan.text, &regatta_agent::catalog());
+            assert_eq!(parsed.unwrap().name.as_deref(), Some(plan.name));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The keys of a plan that say where an engine comes from.
+
+use super::{Located, PlanError, table::Table};
+use crate::{
+    engine::{Launch, PrivateKind, parse_url},
+    text::Invalid,
+};
+
+/// The version that freezing replaces with the newest on offer.
+pub const LATEST: &str = "latest";
+const INSTALLED: &str = "installed";
+
+/// A section may have one of the first four. The last goes with `archive`.
+pub(super) const KEYS: &[&str] = &["version", "build", "image", "archive", "sha256"];
+
+/// The one key that chooses the build, if there is one.
+pub(super) fn chosen_by(section: &Table<'_>) -> Result<Option<&'static str>, PlanError> {
+    let mut given = KEYS[..4].iter().copied().filter(|key| section.has(key));
+    match (given.next(), given.next()) {
+        (Some(first), Some(second)) => {
+            Err(section.place(second).error(format!("give `{first}` or `{second}`, not both")))
+        }
+        (first, _) if section.has("sha256") != (first == Some("archive")) => Err(section
+            .place(first.unwrap_or("sha256"))
+            .error("`archive` and its `sha256` go together")),
+        (first, _) => Ok(first),
+    }
+}
+
+pub(super) fn usual(kind: PrivateKind) -> Launch {
+    let platforms = kind.platforms.iter().map(|platform| platform.to_string()).collect();
+    Launch::Package { version: kind.version.to_owned(), platforms, pinned: false }
+}
+
+/// The build that a section asks for, if it asks for one.
+pub(super) fn private(
+    section: &Table<'_>,
+    kind: Option<PrivateKind>,
+) -> Result<Option<Launch>, PlanError> {
+    let Some(key) = chosen_by(section)? else { return Ok(None) };
+    let Some((kind, given)) = kind.zip(section.word(key)?) else {
+        return Err(section
+            .place(key)
+            .error("a server that already runs has its own build; remove this or `url`"));
+    };
+    let word = given.value.trim().to_owned();
+    let launch = match (key, section.parsed("sha256")?) {
+        ("version", _) => version(&word.to_lowercase(), kind),
+        ("build", _) => Launch::Registered { name: word },
+        _ if !kind.has_releases => {
+            return Err(given.error(format!("only llama-cpp can come from an `{key}`")));
+        }
+        (_, Some(digest)) => Launch::Archive { url: word, digest },
+        (_, None) => Launch::Image { reference: word },
+    };
+    if !matches!(&launch, Launch::Package { version, .. } if version == LATEST) {
+        launch.check().map_err(|invalid| given.error(invalid))?;
+    }
+    Ok(Some(launch))
+}
+
+/// Freezing looks up the platforms of any version but the usual one.
+fn version(word: &str, kind: PrivateKind) -> Launch {
+    // Releases are tagged b9222 and v0.24.0; packages have the bare number.
+    let version = word.trim_start_matches(['b', 'v']).to_owned();
+    let platforms = kind
+        .platforms
+        .iter()
+        .filter(|_| version == kind.version)
+        .map(|it| it.to_string())
+        .collect();
+    if word == INSTALLED {
+        Launch::Installed
+    } else {
+        Launch::Package { version, platforms, pinned: true }
+    }
+}
+
+pub(super) fn existing(section: &Table<'_>, url: Located<&str>) -> Result<Launch, PlanError> {
+    let url = url.try_map(|url| parse_url(url))?;
+    if url.value.query().is_some() {
+        return Err(url.error("give the server's base URL, with no query"));
+    }
+    let api_key_env = section.text("api_key_env")?.map(|name| name.try_map(|n| variable(n)));
+    let api_key_env = api_key_env.transpose()?.map(|name| name.value);
+    Ok(Launch::Existing { url: url.value.as_str().trim_end_matches('/').to_owned(), api_key_env })
+}
+
+/// Upper case only, so that a key pasted here by mistake is refused and never stored.
+fn variable(name: &str) -> Result<String, Invalid> {
+    let plain = name.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_');
+    if !plain || name.is_empty() {
+        let message = "give the name of a variable, such as \"OPENAI_API_KEY\", not the key itself";
+        return Err(Invalid::new(message));
+    }
+    Ok(name.to_owned())
+}
