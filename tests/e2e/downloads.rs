@@ -132,8 +132,5 @@ fn without_a_network_it_says_what_is_missing_and_how_to_do_without() {
         "m.gguf (without a network, copy the file",
     );
     user.write("m.gguf", "GGUF");
-    assert_has(
-        reason("source = 'm.gguf'"),
-        "cannot install llama.cpp 9222 (version = \\\"installed\\\"",
-    );
+    assert_has(reason("source = 'm.gguf'"), "cannot install llama.cpp 9222 (`regatta engine add`");
 }

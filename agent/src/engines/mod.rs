@@ -128,7 +128,7 @@ pub(crate) fn adapter(kind: &str) -> anyhow::Result<&'static dyn Adapter> {
     adapter.with_context(|| format!("this agent does not know the engine {kind}; upgrade it"))
 }
 
-fn slots(round: &Round) -> Slots {
+pub(crate) fn slots(round: &Round) -> Slots {
     let inputs = round.input.iter().chain(&round.canary_input);
     let needed = inputs.map(|input| input.slot_tokens).max().unwrap_or(0);
     Slots::new(&round.engine.settings, &round.workload, needed)

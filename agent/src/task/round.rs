@@ -7,7 +7,7 @@ use regatta_load::Exchange;
 use regatta_shared::{
     canary::CanaryResult,
     engine::{Launch, parse_url},
-    settings::Setting,
+    settings::{Setting, Value},
     task::{Outcome, Reply, Round, RoundReport},
     text,
     warning::{Code, Warning},
@@ -162,11 +162,11 @@ impl Stage<'_> {
             facts.version = self.program.version.clone().or(facts.version.take());
         }
         report.warnings.extend(self.round.warnings.clone());
-        report.warnings.extend(engines::doubts(
-            &engine.settings,
-            facts,
-            &self.site.machine.hardware,
-        ));
+        let mut asked = engine.settings.clone();
+        if input.is_some() {
+            asked.insert(Setting::Parallel, Value::Number(engines::slots(self.round).count));
+        }
+        report.warnings.extend(engines::doubts(&asked, facts, &self.site.machine.hardware));
         if Setting::Thinking.flag_in(&engine.settings) == Some(true)
             && input.as_ref().is_some_and(|it| it.ignores_thinking)
         {

@@ -29,6 +29,11 @@ impl Flags {
             format!("-np {} -c {}", slots.count, slots.count * slots.tokens),
             self.shared(settings, threads),
         ];
+        // Builds from before -1 meant "automatic" take 1 to mean that, unless they are also given this.
+        line.extend(
+            (slots.count == 1 && !self.help.contains("-1 = auto"))
+                .then(|| self.known(&[("--kv-unified", "-kvu")])),
+        );
         line.extend(match Setting::FlashAttention.flag_in(settings) {
             Some(on) if self.help.contains("on|off|auto") => Some(format!("-fa {}", on_or_off(on))),
             on => on.filter(|on| *on).map(|_| "-fa".to_owned()),
