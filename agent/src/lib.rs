@@ -5,6 +5,8 @@ mod builds;
 mod client;
 mod engines;
 mod link;
+mod machine;
+mod monitor;
 mod policy;
 mod progress;
 pub mod provision;
@@ -16,10 +18,10 @@ pub use builds::own::{OwnBuild, OwnBuilds};
 pub use client::{describe, is_passing, upload_artifact};
 pub use engines::{catalog, served_models};
 pub use link::Agent;
+pub use machine::{Pause, probe, remember_bandwidth};
 pub use policy::{Allowed, Policy};
-use regatta_shared::machine::Hardware;
 
-use crate::{client::Client, provision::Cache};
+use crate::{machine::Machine, provision::Cache};
 
 pub struct Config {
     pub name: String,
@@ -27,15 +29,12 @@ pub struct Config {
     pub cache: Cache,
     pub policy: Policy,
     pub own_builds: OwnBuilds,
-}
-
-/// What every task on this agent works with.
-struct Machine {
-    cache: Cache,
-    policy: Policy,
-    own_builds: OwnBuilds,
-    hardware: Hardware,
-    client: Client,
+    /// Absent for an agent that its owner is waiting on.
+    pub pause: Option<Pause>,
+    /// Ids of GPUs that no job may touch.
+    pub excluded_devices: Vec<String>,
+    /// The RAM that an engine must leave available. By default that follows from the machine's size.
+    pub reserve_bytes: Option<u64>,
 }
 
 /// Runs blocking work off the threads that keep the link alive.

@@ -20,10 +20,10 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::{
-    Config, Machine, blocking, builds,
+    Config, Machine, builds,
     client::{Backoff, Client, is_passing},
     progress::Reporter,
-    task,
+    task::{self, Attempt},
 };
 
 const BEAT_WHEN_IDLE: Duration = Duration::from_secs(5);
@@ -45,24 +45,24 @@ pub struct Agent {
 }
 
 struct Current {
-    attempt: String,
-    progress: Reporter,
-    cancel: CancellationToken,
+    attempts: Vec<Attempt>,
     task: JoinHandle<()>,
 }
 
 impl Agent {
     /// Probes the machine.
     pub async fn new(config: Config, connection: Connection) -> anyhow::Result<Self> {
-        let Config { name, labels, cache, policy, own_builds } = config;
-        let hardware = blocking(regatta_host::probe).await;
-        let machine = Machine { cache, policy, own_builds, hardware, client: Client(connection) };
+        let (name, labels) = (config.name.clone(), config.labels.clone());
+        let machine = Machine::new(config, Client(connection));
+        let hardware = machine.probe().await;
+        machine.check_exclusions(&hardware)?;
+        let inventory = builds::inventory(&machine, &hardware, builds::installed().await);
         let identity = machine::Agent {
             name,
             labels,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            hardware: machine.hardware.clone(),
-            inventory: builds::inventory(&machine, builds::installed().await),
+            hardware,
+            inventory,
         };
         identity.check()?;
         Ok(Self {
@@ -83,7 +83,7 @@ impl Agent {
     pub async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
         let ended = stop.run_until_cancelled(self.stay_linked()).await;
         if let Some(mut current) = self.current.take() {
-            current.cancel.cancel();
+            current.attempts.iter().for_each(|attempt| attempt.cancel.cancel());
             if timeout(STOP_WAIT, &mut current.task).await.is_err() {
                 current.task.abort();
             }
@@ -96,6 +96,9 @@ impl Agent {
             (Backoff::default(), Instant::now(), None);
         loop {
             let Err(status) = self.link().await;
+            if self.current.is_none() {
+                self.identity.hardware = self.machine.probe().await;
+            }
             if self.online.send_replace(false) {
                 (backoff, last_online, last_fault) = (Backoff::default(), Instant::now(), None);
             }
@@ -142,11 +145,10 @@ impl Agent {
                 () = finished(&mut self.current) => say(self.ready())?,
                 () = sleep_until(last_heard + SILENCE) => return Err(silent()),
                 () = sleep_until(last_beat + pause) => {
-                    let has_changed = self.current.is_none() && self.take_stock_of_own_builds();
-                    let current = self.current.as_ref();
+                    let has_changed = self.hear_owner();
+                    let attempts = self.current.iter().flat_map(|current| &current.attempts);
                     say(link_request::Kind::Heartbeat(link_request::Heartbeat {
-                        attempt: current.map(|current| current.attempt.clone()),
-                        progress: current.map(|current| current.progress.now().into_wire()),
+                        attempts: attempts.map(|it| (it.id.clone(), it.progress.now().into_wire())).collect(),
                         inventory: has_changed.then(|| self.identity.inventory.clone().into_wire()),
                     }))?;
                     last_beat = Instant::now();
@@ -157,39 +159,44 @@ impl Agent {
 
     fn ready(&mut self) -> link_request::Kind {
         let installed = std::mem::take(&mut self.identity.inventory.installed);
-        self.identity.inventory = builds::inventory(&self.machine, installed);
+        self.identity.inventory =
+            builds::inventory(&self.machine, &self.identity.hardware, installed);
         link_request::Kind::Ready(link_request::Ready {
             inventory: self.identity.inventory.clone().into_wire(),
         })
     }
 
-    /// True if the owner has added or removed a build since the last look.
-    fn take_stock_of_own_builds(&mut self) -> bool {
-        let (now, known) =
-            (self.machine.own_builds.registered(), &mut self.identity.inventory.registered);
-        std::mem::replace(known, now) != *known
+    /// True if the owner has paused or resumed it, or changed its builds, since the last look.
+    fn hear_owner(&mut self) -> bool {
+        let inventory = &mut self.identity.inventory;
+        let (builds, paused) = (self.machine.own_builds.registered(), self.machine.is_paused());
+        let has_changed = (&builds, paused) != (&inventory.registered, inventory.paused);
+        (inventory.registered, inventory.paused) = (builds, paused);
+        has_changed
     }
 
     fn hear(&mut self, message: v1::LinkResponse) -> Result<(), Status> {
         match (message.kind, &self.current) {
-            (Some(link_response::Kind::Cancel(attempt)), Some(current))
-                if attempt == current.attempt =>
-            {
-                current.cancel.cancel();
+            (Some(link_response::Kind::Cancel(id)), Some(current)) => {
+                current.attempts.iter().filter(|it| it.id == id).for_each(|it| it.cancel.cancel());
             }
-            (Some(link_response::Kind::Assignment(assignment)), None) => {
-                let attempt = assignment.attempt.clone();
-                let (progress, cancel) = (Reporter::default(), CancellationToken::new());
-                let task = Assignment::from_wire(assignment).map(|assignment| assignment.task);
-                let work = task::run(
-                    self.machine.clone(),
-                    attempt.clone(),
-                    task,
-                    progress.clone(),
-                    cancel.clone(),
-                );
-                self.current =
-                    Some(Current { attempt, progress, cancel, task: tokio::spawn(work) });
+            (Some(link_response::Kind::Assignment(mut first)), None) => {
+                let beside = std::mem::take(&mut first.beside);
+                let accept = |assignment: v1::Assignment| {
+                    let id = assignment.attempt.clone();
+                    let attempt = Attempt {
+                        id,
+                        progress: Reporter::default(),
+                        cancel: CancellationToken::new(),
+                    };
+                    (attempt, Assignment::from_wire(assignment).map(|assignment| assignment.task))
+                };
+                let work: Vec<_> = [first].into_iter().chain(beside).map(accept).collect();
+                let attempts = work.iter().map(|(attempt, _)| attempt.clone()).collect();
+                self.current = Some(Current {
+                    attempts,
+                    task: tokio::spawn(task::run(self.machine.clone(), work)),
+                });
             }
             (Some(link_response::Kind::Assignment(_)), Some(_)) => {
                 return Err(Status::internal("it sent a task to a busy agent"));

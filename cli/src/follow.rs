@@ -69,13 +69,16 @@ impl Display {
         let waiting = match state.waiting_for.as_slice() {
             [] if state.activities.is_empty() && state.tasks_done == 0 => "queued".to_owned(),
             [] => String::new(),
-            names => format!("waiting for {} to come online", text::shorten(&names.join(", "), 60)),
+            names => {
+                format!("waiting for {}, offline or paused", text::shorten(&names.join(", "), 60))
+            }
         };
         if self.bars.is_hidden() {
             if !state.waiting_for.is_empty() {
                 self.say_once("", waiting);
             }
-            for Activity { agent, title, progress } in &state.activities {
+            for activity @ Activity { title, progress, .. } in &state.activities {
+                let agent = &place(activity);
                 let transfer =
                     progress.as_ref().filter(|it| it.bytes).map(|it| format!(": {}", it.phase));
                 let line =
@@ -93,14 +96,15 @@ impl Display {
         self.overall.set_message(safe(&waiting));
         let shown = &state.activities[..state.activities.len().min(MOST_LINES)];
         self.agents.retain(|agent, bar| {
-            let is_shown = shown.iter().any(|activity| activity.agent == *agent);
+            let is_shown = shown.iter().any(|activity| place(activity) == *agent);
             if !is_shown {
                 bar.finish_and_clear();
                 self.bars.remove(bar);
             }
             is_shown
         });
-        for Activity { agent, title, progress } in shown {
+        for activity @ Activity { title, progress, .. } in shown {
+            let agent = place(activity);
             let bar = self
                 .agents
                 .entry(agent.clone())
@@ -134,6 +138,10 @@ pub(crate) fn draw(bar: &ProgressBar, progress: &Progress, message: &str) {
     bar.set_length(progress.total.unwrap_or(0));
     bar.set_position(progress.done);
     bar.set_message(safe(message.trim_end_matches(": ")));
+}
+
+fn place(activity: &Activity) -> String {
+    render::place(&activity.agent, activity.device.as_deref())
 }
 
 fn style(template: &str) -> ProgressStyle {

@@ -12,7 +12,8 @@ CREATE TABLE agents (
     agent TEXT NOT NULL, -- JSON: Agent
     instance TEXT NOT NULL, -- the process
     link TEXT, -- its current connection, or NULL
-    seen_ms BIGINT NOT NULL
+    seen_ms BIGINT NOT NULL,
+    available_ms BIGINT NOT NULL -- when it was last seen and not paused
 );
 
 CREATE TABLE runs (
@@ -44,6 +45,7 @@ CREATE TABLE tasks (
     job BIGINT,
     round BIGINT,
     agent TEXT, -- NULL for a preparation: any agent that needs it may take it
+    device TEXT, -- the GPU that a round is pinned to
     title TEXT NOT NULL,
     queued_ms BIGINT NOT NULL,
     state TEXT NOT NULL, -- queued, running, done or dropped
@@ -60,6 +62,7 @@ CREATE TABLE attempts (
     task BIGINT NOT NULL,
     number BIGINT NOT NULL,
     agent TEXT NOT NULL,
+    device TEXT NOT NULL, -- empty if the task is not pinned
     state TEXT NOT NULL, -- running, counted, failed, lost or cancelled
     started_ms BIGINT NOT NULL,
     ended_ms BIGINT,
@@ -68,7 +71,7 @@ CREATE TABLE attempts (
     FOREIGN KEY (run, task) REFERENCES tasks (run, number)
 );
 CREATE INDEX attempts_by_task ON attempts (run, task);
-CREATE UNIQUE INDEX one_attempt_an_agent ON attempts (agent) WHERE state = 'running';
+CREATE UNIQUE INDEX one_attempt_a_device ON attempts (agent, device) WHERE state = 'running';
 CREATE UNIQUE INDEX one_attempt_counts ON attempts (run, task) WHERE state = 'counted';
 
 -- One row a request; result.proto documents the columns.

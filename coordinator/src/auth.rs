@@ -27,7 +27,7 @@ fn roles_for(path: &str) -> &'static [Role] {
         | (
             "regatta.v1.RunService",
             "PreviewRun" | "WatchRun" | "ListRuns" | "GetRun" | "CompareRuns" | "ReadLogs"
-            | "ReadSamples",
+            | "ReadSamples" | "ReadTelemetry" | "EstimateRun",
         ) => &[Role::Submit, Role::Read],
         (service, _) if service.starts_with("grpc.reflection.") => Role::ALL,
         _ => &[],

@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::text::Invalid;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(pub(crate) [u8; 32]);
 

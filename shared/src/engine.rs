@@ -176,6 +176,15 @@ pub struct EngineFacts {
     pub served_model: Option<String>,
     pub command: Option<String>,
     pub server: Option<String>,
+    pub buffers: BTreeMap<String, u64>,
+}
+
+impl EngineFacts {
+    /// Unknown if the engine does not say.
+    pub fn is_on_gpu(&self) -> Option<bool> {
+        let by_layers = Setting::GpuLayers.number_in(&self.settings).map(|layers| layers > 0);
+        by_layers.or(self.device.as_ref().map(|device| device != "CPU"))
+    }
 }
 
 /// Parses the address of a server or a download. Runs store it, so it may hold no password.

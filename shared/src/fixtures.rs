@@ -3,8 +3,9 @@
 use crate::{
     digest::Digest,
     engine::{Abilities, Engine, EngineKind, Launch, PrivateKind, Registry},
+    hardware::{Cpu, Hardware},
     jobs,
-    machine::{Agent, Cpu, Hardware, Inventory},
+    machine::{Agent, Inventory},
     metrics::Tally,
     model::{Format, Model, ModelFile, ModelSource},
     result::JobResult,
@@ -125,6 +126,9 @@ pub fn spec() -> RunSpec {
         workloads: vec![workload()],
         plan: String::new(),
         canary: None,
+        devices: Vec::new(),
+        side_by_side: false,
+        guard: Default::default(),
     }
 }
 
@@ -146,17 +150,7 @@ pub fn sample(sent: f64, first_token: f64, last_token: f64, output_tokens: u32) 
 }
 
 pub fn report(samples: u32) -> RoundReport {
-    RoundReport {
-        facts: Default::default(),
-        input_digest: Digest::of("input"),
-        samples,
-        load_ms: None,
-        peak_memory_bytes: None,
-        client_busy: 0.0,
-        replies: Vec::new(),
-        canary_passed: 0,
-        warnings: Vec::new(),
-    }
+    RoundReport { input_digest: Digest::of("input"), samples, ..RoundReport::default() }
 }
 
 /// The result of a job that succeeded with these rounds.

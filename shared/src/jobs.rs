@@ -7,7 +7,7 @@ use crate::{
     limits,
     machine::Agent,
     model::{Format, Model},
-    run::RunSpec,
+    run::{EACH_DEVICE, RunSpec},
     settings::Setting,
     text::Invalid,
     warning::{Code, Warning},
@@ -18,6 +18,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub agent: String,
+    /// The GPU that it is pinned to.
+    pub device: Option<String>,
     pub model: usize,
     /// Which of the model's sources the engine loads. An existing server loads none.
     pub source: Option<usize>,
@@ -58,7 +60,20 @@ impl Job {
 }
 
 pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
-    let count = spec.models.len() * spec.engines.len() * spec.workloads.len() * agents.len();
+    let places: Vec<_> = agents
+        .iter()
+        .flat_map(|agent| devices_of(spec, agent).into_iter().map(move |it| (*agent, it)))
+        .collect();
+    let is_there = |name: &&String| {
+        *name == EACH_DEVICE
+            || agents.iter().flat_map(|it| &it.hardware.accelerators).any(|gpu| gpu.is_named(name))
+    };
+    if let Some(name) = spec.devices.iter().find(|name| !is_there(name)) {
+        return Err(Invalid(format!(
+            "no agent has the device `{name}`; `regatta agents --json` lists their ids"
+        )));
+    }
+    let count = spec.models.len() * spec.engines.len() * spec.workloads.len() * places.len();
     if count > limits::JOBS {
         let limit = limits::JOBS;
         return Err(Invalid(format!(
@@ -69,13 +84,14 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
     let mut servers = Vec::new();
     for workload in 0..spec.workloads.len() {
         for (m, model) in spec.models.iter().enumerate() {
-            for agent in agents {
+            for (agent, device) in &places {
                 for engine in spec.engines.iter().map(|engine| engine.on(agent)) {
                     let server = server_of(&engine, agent);
                     let turn =
                         servers.iter().filter(|other| server.as_ref() == Some(other)).count();
                     servers.extend(server);
-                    let (source, skipped) = match check_build(&engine, agent)
+                    let (source, skipped) = match check_device(&engine, device)
+                        .and(check_build(&engine, agent))
                         .and(check_native(&engine, &spec.workloads[workload]))
                         .and_then(|()| source_for(model, &engine))
                     {
@@ -83,7 +99,17 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
                         Err(reason) => (None, Some(reason)),
                     };
                     let agent = agent.name.clone();
-                    jobs.push(Job { agent, model: m, source, engine, workload, turn, skipped });
+                    let device = device.clone().ok().flatten();
+                    jobs.push(Job {
+                        agent,
+                        device,
+                        model: m,
+                        source,
+                        engine,
+                        workload,
+                        turn,
+                        skipped,
+                    });
                 }
             }
         }
@@ -109,6 +135,38 @@ fn server_of(engine: &Engine, agent: &Agent) -> Option<(String, Option<u16>)> {
     let url = parse_url(engine.launch.url()?).ok()?;
     let host = if is_loopback(&url) { &agent.hardware.hostname } else { url.host_str()? };
     Some((host.to_owned(), url.port_or_known_default()))
+}
+
+/// The GPU of each of an agent's jobs for one case, or why it has none to offer.
+type Placement = Result<Option<String>, String>;
+
+fn devices_of(spec: &RunSpec, agent: &Agent) -> Vec<Placement> {
+    if spec.devices.is_empty() {
+        return vec![Ok(None)];
+    }
+    let takes_each = spec.devices.iter().any(|name| name == EACH_DEVICE);
+    let named = agent.hardware.accelerators.iter().filter_map(|gpu| {
+        let is_named = spec.devices.iter().any(|name| gpu.is_named(name));
+        match &gpu.unusable {
+            None => (is_named || takes_each).then(|| Ok(Some(gpu.id.clone()))),
+            Some(why) => is_named.then(|| Err(format!("the GPU {} cannot be used: {why}", gpu.id))),
+        }
+    });
+    let found: Vec<_> = named.collect();
+    if found.is_empty() {
+        vec![Err(format!("agent {} has none of the plan's `devices`", agent.name))]
+    } else {
+        found
+    }
+}
+
+fn check_device(engine: &Engine, device: &Placement) -> Result<(), String> {
+    match device.clone()? {
+        Some(_) if engine.launch.url().is_some() => {
+            Err("a server that already runs cannot be pinned to a device".to_owned())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {

@@ -1,10 +1,10 @@
-//! What an agent says about itself and its machine.
+//! What an agent says about itself.
 
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::Digest, text::Invalid};
+use crate::{digest::Digest, hardware::Hardware, text::Invalid};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
@@ -23,38 +23,6 @@ pub struct AgentStatus {
     pub run: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hardware {
-    pub hostname: String,
-    pub os: String,
-    pub os_version: Option<String>,
-    pub arch: String,
-    pub cpu: Cpu,
-    pub memory: Memory,
-    pub accelerators: Vec<Accelerator>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cpu {
-    pub model: Option<String>,
-    pub logical_cores: u32,
-    pub physical_cores: Option<u32>,
-    pub features: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
-    pub total_bytes: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Accelerator {
-    pub vendor: String,
-    pub name: String,
-    pub memory_bytes: Option<u64>,
-    pub driver: Option<String>,
-}
-
 /// What an agent already has, so that a run can be previewed without asking it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -66,6 +34,8 @@ pub struct Inventory {
     pub converters: Vec<Build>,
     pub registered: Vec<RegisteredBuild>,
     pub flavour: Flavour,
+    /// Its owner has told it to take no work.
+    pub paused: bool,
 }
 
 keyword! {
@@ -106,6 +76,12 @@ pub struct Progress {
     pub done: u64,
     pub total: Option<u64>,
     pub bytes: bool,
+}
+
+impl AgentStatus {
+    pub fn is_available(&self) -> bool {
+        self.online && !self.agent.inventory.paused
+    }
 }
 
 impl Agent {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     digest::Digest,
     engine::{Engine, parse_url},
+    gguf::Shape,
     text::{self, Invalid},
 };
 
@@ -51,6 +52,7 @@ pub struct ModelFile {
 pub struct Weights {
     pub files: Vec<ModelFile>,
     pub recipe: Option<Recipe>,
+    pub shape: Option<Shape>,
 }
 
 /// How a model was converted.

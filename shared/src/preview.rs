@@ -21,6 +21,7 @@ pub struct Preview {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobPreview {
     pub agent: String,
+    pub device: Option<String>,
     pub model: String,
     pub engine: String,
     pub engine_label: String,
@@ -47,6 +48,7 @@ impl Preview {
             let (engine, workload) = (&job.engine, &spec.workloads[job.workload]);
             preview.jobs.push(JobPreview {
                 agent: job.agent.clone(),
+                device: job.device.clone(),
                 model: spec.models[job.model].name.clone(),
                 engine: engine.kind.clone(),
                 engine_label: engine.label.clone(),

@@ -8,10 +8,12 @@ use crate::{
     canary::CanaryResult,
     digest::Digest,
     engine::{EngineFacts, Variables},
+    gguf::Shape,
+    hardware::Hardware,
     jobs::Job,
-    machine::Hardware,
     metrics::{Figure, Metric, Source, Tally},
     model::Recipe,
+    peaks::Peak,
     run::{RunSpec, Status},
     sample::{ErrorKind, Grade},
     settings::Settings,
@@ -54,6 +56,10 @@ pub struct JobResult {
     pub env: Variables,
     pub grades: Option<Grades>,
     pub canary: Option<CanaryResult>,
+    pub device: Option<String>,
+    pub neighbours: Vec<String>,
+    pub model_shape: Option<Shape>,
+    pub peak: Option<Peak>,
 }
 
 /// How the questions of an `accuracy` workload were answered.
@@ -124,6 +130,10 @@ impl JobResult {
             env: engine.env.clone(),
             grades: None,
             canary: None,
+            device: job.device.clone(),
+            neighbours: Vec::new(),
+            model_shape: None,
+            peak: None,
         };
         // Every metric is there from the start, as unknown, so that the JSON has one shape.
         Tally::new(workload.clone()).finish(&mut result);

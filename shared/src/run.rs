@@ -26,6 +26,20 @@ pub struct RunSpec {
     pub workloads: Vec<Workload>,
     pub plan: String,
     pub canary: Option<Canary>,
+    pub devices: Vec<String>,
+    pub side_by_side: bool,
+    pub guard: Guard,
+}
+
+/// The word in `devices` for every GPU of each agent.
+pub const EACH_DEVICE: &str = "each";
+
+/// How a run looks after the machines that it is on. `spec.proto` documents each field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    pub wait_for_quiet_seconds: Option<f64>,
+    pub ignore_fit: bool,
+    pub memory_limit_mib: Option<u32>,
 }
 
 keyword! {
@@ -80,6 +94,7 @@ pub struct RunState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Activity {
     pub agent: String,
+    pub device: Option<String>,
     pub title: String,
     pub progress: Option<Progress>,
 }
@@ -111,6 +126,11 @@ impl RunSpec {
             }
         }
         self.engines.iter().try_for_each(Engine::check)?;
+        self.devices.iter().try_for_each(|device| check_name(device))?;
+        self.guard
+            .wait_for_quiet_seconds
+            .map(|it| within("the wait for quiet", it, &limits::SECONDS))
+            .transpose()?;
         self.canary.iter().try_for_each(Canary::check)?;
         self.workloads.iter().try_for_each(Workload::check)
     }

@@ -29,12 +29,12 @@ enum Condition {
 }
 
 /// The agents that any selector picks, or all that are online if there is no selector.
-/// An agent that is offline can only be picked by name; its jobs then wait for it.
+/// An agent that is offline or paused can only be picked by name; its jobs then wait for it.
 pub fn select<'a>(
     selectors: &[Selector],
     fleet: &'a [AgentStatus],
 ) -> Result<Vec<&'a Agent>, Invalid> {
-    let online = || fleet.iter().filter(|status| status.online).map(|status| &status.agent);
+    let online = || fleet.iter().filter(|status| status.is_available()).map(|status| &status.agent);
     if selectors.is_empty() {
         let all: Vec<_> = online().collect();
         if all.is_empty() {
@@ -63,7 +63,7 @@ pub fn select<'a>(
 impl Selector {
     fn picks(&self, status: &AgentStatus) -> bool {
         let by_name = self.conditions.iter().any(|c| matches!(c, Condition::Name(_)));
-        (status.online || by_name) && self.matches(&status.agent)
+        (status.is_available() || by_name) && self.matches(&status.agent)
     }
 
     pub fn matches(&self, agent: &Agent) -> bool {
@@ -93,11 +93,9 @@ fn has_fact(agent: &Agent, key: &str, wanted: &str) -> bool {
         ("arch", _) => hardware.arch == wanted,
         ("cpu", _) => hardware.cpu.model.as_deref().is_some_and(mentions),
         ("cpu_feature", _) => hardware.cpu.features.iter().any(|feature| feature == wanted),
-        ("gpu", "none") => hardware.accelerators.is_empty(),
-        ("gpu", "any") => !hardware.accelerators.is_empty(),
-        ("gpu", _) => {
-            hardware.accelerators.iter().any(|a| mentions(&a.name) || mentions(&a.vendor))
-        }
+        ("gpu", "none") => hardware.gpus().count() == 0,
+        ("gpu", "any") => hardware.gpus().count() > 0,
+        ("gpu", _) => hardware.gpus().any(|a| mentions(&a.name) || mentions(&a.vendor)),
         _ => amount(agent, key).is_some_and(|value| wanted.parse() == Ok(value)),
     }
 }
@@ -108,9 +106,9 @@ fn amount(agent: &Agent, key: &str) -> Option<f64> {
     let gib = |bytes: u64| (bytes as f64 / GIB).round();
     match key {
         "cores" => Some(hardware.cpu.logical_cores.into()),
-        "gpus" => Some(hardware.accelerators.len() as f64),
-        "memory_gib" => Some(gib(hardware.memory.total_bytes)),
-        "vram_gib" => hardware.accelerators.iter().filter_map(|a| a.memory_bytes).max().map(gib),
+        "gpus" => Some(hardware.gpus().count() as f64),
+        "memory_gib" => hardware.memory.total_bytes.map(gib),
+        "vram_gib" => hardware.gpus().filter_map(|a| a.memory_bytes).max().map(gib),
         _ => None,
     }
 }
@@ -177,7 +175,7 @@ impl TryFrom<String> for Selector {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{fixtures, machine::Accelerator};
+    use crate::{fixtures, hardware::Accelerator};
 
     fn chosen(selectors: &[&str]) -> Result<String, Invalid> {
         let mut fleet = ["big", "small", "away"].map(|name| AgentStatus {
@@ -190,7 +188,7 @@ mod tests {
             vendor: "nvidia".into(),
             name: "NVIDIA H100 80GB HBM3".into(),
             memory_bytes: Some(85_520_809_984),
-            driver: None,
+            ..Accelerator::default()
         });
         for status in &mut fleet[1..] {
             status.agent.labels.insert("site".into(), "lab".into());

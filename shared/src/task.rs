@@ -6,7 +6,12 @@ use crate::{
     canary::{Canary, CanaryResult},
     digest::Digest,
     engine::{Engine, EngineFacts},
+    gguf::Shape,
+    hardware::Hardware,
     model::{ModelFile, ModelSource, Weights},
+    peaks::Peak,
+    run::Guard,
+    telemetry::Usage,
     warning::Warning,
     workload::Workload,
 };
@@ -15,6 +20,8 @@ use crate::{
 pub struct Assignment {
     pub attempt: String,
     pub task: Task,
+    /// Rounds on the agent's other devices, to be run at the same time.
+    pub beside: Vec<Assignment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +51,8 @@ pub struct Round {
     pub input: Option<Input>,
     pub marker_seed: u64,
     pub run: String,
+    pub device: Option<String>,
+    pub guard: Guard,
     pub canary: Option<Canary>,
     pub canary_input: Option<Input>,
     pub warnings: Vec<Warning>,
@@ -86,13 +95,17 @@ impl Prepared {
 }
 
 /// All that a round yields beside its samples.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoundReport {
     pub facts: EngineFacts,
     pub input_digest: Digest,
     pub samples: u32,
     pub load_ms: Option<f64>,
-    pub peak_memory_bytes: Option<u64>,
+    pub usage: Usage,
+    pub hardware: Hardware,
+    pub neighbours: Vec<String>,
+    pub shape: Option<Shape>,
+    pub peak: Option<Peak>,
     /// The share of the round that the measuring thread spent working, not waiting.
     pub client_busy: f64,
     pub replies: Vec<Reply>,

@@ -35,6 +35,16 @@ keyword! {
         QueuedRequests = "queued_requests",
         HiddenReasoning = "hidden_reasoning",
         MissingAnswers = "missing_answers",
+        BusyMachine = "busy_machine",
+        StealTime = "steal_time",
+        CpuQuota = "cpu_quota",
+        Swapping = "swapping",
+        ThermalThrottling = "thermal_throttling",
+        PowerSaving = "power_saving",
+        Slept = "slept",
+        NoisyRounds = "noisy_rounds",
+        AboveCeiling = "above_ceiling",
+        HardwareChanged = "hardware_changed",
     }
 }
 
@@ -45,14 +55,12 @@ impl Warning {
 }
 
 impl Code {
-    /// Whether the figures may be the instrument's and not the engine's, so no verdict can rest on them.
+    /// Whether the figures may not be the engine's own, so that no verdict can rest on them.
     pub fn disturbs(self) -> bool {
+        use Code::*;
         matches!(
             self,
-            Self::ClientLimited
-                | Self::BufferedStream
-                | Self::EngineChanged
-                | Self::HiddenReasoning
-        )
+            ClientLimited | BufferedStream | EngineChanged | HiddenReasoning | HardwareChanged
+        ) || matches!(self, BusyMachine | StealTime | Swapping | ThermalThrottling | Slept)
     }
 }

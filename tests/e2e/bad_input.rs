@@ -87,7 +87,7 @@ fn check_shows_builds_skips_and_downloads_and_fetches_nothing() {
     assert_has(&checked["jobs"][2]["skipped"], "needs a .gguf file");
     assert_eq!(
         checked["downloads"],
-        serde_json::json!([{"agent": "local", "what": "llama-cpp 9222 from conda-forge", "size_bytes": null}])
+        serde_json::json!([{"agent": "local", "what": "llama-cpp 9222", "size_bytes": null}])
     );
     assert!(!user.path("cache/packages").exists());
 }

@@ -131,6 +131,7 @@ fn without_a_network_it_says_what_is_missing_and_how_to_do_without() {
         reason(&format!("source = '{nowhere}/m.gguf'")),
         "m.gguf (without a network, copy the file",
     );
-    user.write("m.gguf", "GGUF");
+    // A header with no entries and no tensors.
+    user.write("m.gguf", [&b"GGUF\x03"[..], &[0; 19]].concat());
     assert_has(reason("source = 'm.gguf'"), "cannot install llama.cpp 9222 (`regatta engine add`");
 }

@@ -100,19 +100,20 @@ fn listed_prompts_are_the_same_tokens_on_both_and_one_too_long_is_refused_not_cu
 
 #[test]
 fn an_engine_that_cannot_start_fails_its_own_job_with_the_cause() {
-    let engine = "[[engine]]\nkind = 'llama-cpp'\nsettings = { flash_attention = [false, true], cache_type_v = 'q8_0' }";
+    let engine = "[[engine]]\nkind = 'llama-cpp'\nenv.LLAMA_ARG_DEVICE = 'CUDA7'\n\
+        [[engine]]\nkind = 'llama-cpp'\nsettings = { flash_attention = true, cache_type_v = 'q8_0' }";
     let user = User::with_engines().with("LLAMA_ARG_N_PREDICT", "1").with("LLAMA_API_KEY", "x");
     let plan = plan(2, engine, TINY) + "[[model]]\nsource = 'bad.gguf'";
     let results =
         user.write("bad.gguf", "not a model, only text").run_plan(&plan).exits(1).results();
-    assert_has(&results[0]["reason"], "V cache quantization requires flash_attn");
+    assert_has(&results[0]["reason"], "invalid device: CUDA7");
     assert_eq!(
         (&results[1]["status"], &results[1]["tokens"]["output"]),
         (&json!("succeeded"), &json!(16))
     );
     assert_eq!(results[1]["engine_facts"]["settings"]["cache_type_v"], "q8_0");
-    assert_has(&results[2]["reason"], "invalid magic");
-    assert_has(user.run("logs latest --job 1").exits(0).stdout, "failed to create context");
+    assert_has(&results[2]["reason"], "does not start as a GGUF");
+    assert_has(user.run("logs latest --job 1").exits(0).stdout, "invalid device");
 }
 
 /// A run of a short job and then an endless one, once the second is generating, and its processes.
@@ -208,7 +209,7 @@ fn the_user_s_own_servers_are_measured_where_they_run() {
     );
     assert!(
         result["metrics"]["load_ms"].is_number()
-            && result["metrics"]["peak_memory_bytes"].is_null()
+            && result["metrics"]["peak_memory_bytes"].is_number()
     );
     let result = user
         .run(&format!("bench http://127.0.0.1:{port} --prompt Hello {small}"))

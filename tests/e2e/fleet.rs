@@ -148,7 +148,7 @@ fn every_call_needs_a_token_of_the_right_role_from_this_coordinator() {
         .map(|it| list(&format!("list {it}")))
         .collect();
     let methods: Vec<_> = methods.lines().filter(|line| line.starts_with("regatta")).collect();
-    assert_eq!(methods.len(), 16);
+    assert_eq!(methods.len(), 18);
     methods.iter().for_each(|method| assert_has(list(method), "Unauthenticated"));
     assert_has(list("grpc.health.v1.Health/Check"), "SERVING");
 
@@ -212,7 +212,7 @@ fn a_round_whose_agent_died_is_tried_again_when_it_is_back() {
     let mut run = user.write("plan.toml", fake.plan(1, SMALL)).start("run plan.toml --json");
     has_arrived.recv().unwrap();
     agent.signal(Signal::SIGKILL);
-    run.says("waiting for a to come online");
+    run.says("waiting for a, offline");
     drop(go);
     let _agent = host.start("agent --name a");
     assert_eq!(run.wait().exits(0).result()["requests"]["completed"], 3);
@@ -244,4 +244,45 @@ fn two_local_runs_take_turns_and_one_can_be_cancelled_from_elsewhere() {
     user.run("cancel latest").exits(0);
     assert_eq!(first.wait().exits(1).result()["status"], "cancelled");
     second.wait().exits(0);
+}
+
+#[test]
+fn a_paused_agent_takes_no_work_until_it_is_resumed() {
+    let (fleet, server) = (Fleet::start(None), Fake::engine(healthy));
+    let ((_agent, owner), user) =
+        (fleet.agent(User::new(), "--name a"), fleet.admit(User::new(), "submit"));
+    owner.run("pause").exits(0);
+    eventually("it shows as paused", || {
+        (user.run("agents --json").json()["agents"][0]["paused"] == true).then_some(())
+    });
+    let mut run = user
+        .write("p.toml", format!("agents = 'a'\n{}", server.plan(1, SMALL)))
+        .start("run p.toml");
+    run.says("offline or paused");
+    assert!(server.requests().is_empty());
+    owner.run("resume").exits(0);
+    run.wait().exits(0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_card_that_its_owner_keeps_back_gets_no_job_and_the_reserve_stops_an_engine() {
+    use crate::devices::{plan, with_two_gpus};
+    let fleet = Fleet::start(None);
+    let (agent, owner) =
+        fleet.agent(with_two_gpus(User::with_engines()), "--name a --exclude-device e1:00.0");
+    let user = fleet.admit(User::new(), "submit");
+    let result = user.run_plan(&plan("", "")).exits(0).result();
+    assert_eq!(result["metrics"]["peak_device_memory_bytes"], 2u64 << 30);
+    assert_has(
+        &user.run_plan(&plan("devices = 'e1:00.0'", "")).exits(1).result()["reason"],
+        "keeps it out of reach",
+    );
+    owner.run("agent --name b --exclude-device e9:00.0").complains(2, "has no device");
+
+    drop(agent);
+
+    let mut wary = owner.start("agent --name c --reserve-mib 99999999");
+    wary.says("online as");
+    assert_has(&user.run_plan(&plan("agents = 'c'", "")).exits(1).result()["reason"], "in reserve");
 }

@@ -49,10 +49,19 @@ impl User {
 
     /// An empty cache of models that borrows the engines of the shared one, and its turns.
     pub(crate) fn with_engines_only() -> Self {
+        Self::borrowing(&["packages", "machine.lock"])
+    }
+
+    /// The same for a test that holds the turn itself.
+    pub(crate) fn with_engines_out_of_turn() -> Self {
+        Self::borrowing(&["packages"])
+    }
+
+    fn borrowing(names: &[&str]) -> Self {
         gguf();
         let user = Self::new();
         fs::create_dir(user.path("cache")).unwrap();
-        for name in ["packages", "machine.lock"] {
+        for name in names {
             std::os::unix::fs::symlink(
                 regatta_testkit::cache().join(name),
                 user.path("cache").join(name),
@@ -222,7 +231,9 @@ pub(crate) fn warnings(result: &Value) -> Vec<&str> {
         .unwrap()
         .iter()
         .map(|warning| warning["code"].as_str().unwrap());
-    codes.filter(|code| !["client_limited", "low_concurrency"].contains(code)).collect()
+    let of_the_machine = "client_limited low_concurrency busy_machine steal_time cpu_quota swapping \
+        thermal_throttling power_saving noisy_rounds above_ceiling";
+    codes.filter(|code| !of_the_machine.split(' ').any(|it| it == *code)).collect()
 }
 
 /// Sample data that lies beside the project. Without it the test says that it was skipped.

@@ -165,7 +165,7 @@ fn on_device_measures_the_cpu_and_says_why_there_is_no_gpu_leg() {
         (&accuracy["metrics"]["accuracy"], &accuracy["grades"]["counts"]),
         (&json!(0), &json!({"cut_off": 2}))
     );
-    if regatta_host::probe().accelerators.is_empty() {
+    if regatta_host::Host::this().probe().accelerators.is_empty() {
         assert_has(&native_gpu["reason"], "No adapters found");
         assert_has(&accuracy_gpu["reason"], "No adapters found");
     }

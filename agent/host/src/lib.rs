@@ -1,12 +1,39 @@
-//! All platform code: the hardware probe, process trees and socket timestamps.
+//! All platform code: the hardware probe, sensors, process trees and socket timestamps.
 //!
-//! It is pure Rust, so it can be type-checked for a platform that is not at hand.
+//! It is pure Rust, so it can be type-checked for a platform that is not at hand. What it reads, it
+//! reads through a [`Host`], so a folder of files can stand for a machine that is not at hand either.
 
-mod memory;
+mod awake;
+mod bandwidth;
+mod census;
+mod cgroup;
+mod host;
+mod listener;
+mod pin;
 mod probe;
 mod process;
+mod sensors;
 pub mod socket;
 
-pub use memory::TreeMemory;
-pub use probe::{probe, usable_cores};
+pub use awake::Awake;
+pub use bandwidth::measure_bandwidth;
+pub use census::{Census, Count};
+pub use host::Host;
 pub use process::ProcessGroup;
+pub use sensors::{GpuReading, Reading, Sensors};
+
+/// The cores that this process may use, within its affinity and its container's quota.
+pub fn usable_cores() -> Option<u32> {
+    std::thread::available_parallelism().ok().map(|cores| cores.get() as u32)
+}
+
+pub fn hostname() -> String {
+    sysinfo::System::host_name().unwrap_or_default()
+}
+
+/// The room that this user has on the disk that holds `path`.
+pub fn free_disk_bytes(path: &std::path::Path) -> Option<u64> {
+    let disk = nix::sys::statvfs::statvfs(path).ok()?;
+    // The types differ from one platform to another.
+    u64::try_from(u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).ok()
+}

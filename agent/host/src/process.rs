@@ -96,7 +96,7 @@ mod tests {
     use std::io::Read as _;
 
     use super::*;
-    use crate::TreeMemory;
+    use crate::Census;
 
     /// A shell and its child that both ignore SIGTERM. The pipe closes only when both are gone.
     fn stubborn_tree() -> (ProcessGroup, io::PipeReader) {
@@ -111,8 +111,10 @@ mod tests {
     #[test]
     fn a_tree_that_ignores_the_request_is_killed_whole() {
         let (mut group, mut output) = stubborn_tree();
-        let mut memory = TreeMemory::new(group.id());
-        assert!(memory.resident_bytes().is_some());
+        let mut census = Census::default();
+        assert!(
+            census.count(&[group.id()], &[]).resident_bytes.is_some() && census.engine().len() == 2
+        );
         group.stop(Duration::from_millis(50));
         assert_eq!(output.read(&mut [0]).unwrap(), 0);
     }

@@ -133,6 +133,7 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
                 next_check = woke + DEADLINES_EVERY;
             }
         }
+        self.summary.start = Some(self.start);
         self.summary.busy = busy.as_secs_f64() / began.elapsed().max(TICK).as_secs_f64();
 
         Ok(self.summary)

@@ -17,7 +17,7 @@ use std::{
         Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 pub use endpoint::{ApiKey, Endpoint, tls_builder};
@@ -99,6 +99,8 @@ impl Mailbox {
 /// What a load yields beside its samples.
 #[derive(Debug, Default)]
 pub struct Summary {
+    /// The moment that the samples count from.
+    pub start: Option<Instant>,
     pub samples: u32,
     /// The share of the time that the thread spent working, not waiting.
     pub busy: f64,

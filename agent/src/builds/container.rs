@@ -90,8 +90,7 @@ impl Image {
     ) -> anyhow::Result<Invocation> {
         let name = format!("regatta-{:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
         let mut run = Invocation::new(&self.runtime).args(["run", "--rm", "--name", &name]);
-        let vendors: Vec<_> =
-            site.machine.hardware.accelerators.iter().map(|gpu| gpu.vendor.as_str()).collect();
+        let vendors: Vec<_> = site.gpus().into_iter().map(|gpu| gpu.vendor.as_str()).collect();
         run.command.args(gpu_flags(&vendors, self.runtime.ends_with("podman")));
         if let Some(port) = port {
             run.command.args(["--publish", &format!("127.0.0.1:{port}:{port}")]);
@@ -104,7 +103,9 @@ impl Image {
             );
             run.command.args(["--volume", &mount]);
         }
-        for (name, value) in variables {
+        let pins =
+            site.pins().into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
+        for (name, value) in variables.iter().cloned().chain(pins) {
             run.command.args(["--env", &format!("{}={}", name.display(), value.display())]);
         }
         run.command.arg("--entrypoint").arg(program).arg(&self.id);

@@ -1,6 +1,9 @@
 //! What this machine has, so that a run can be previewed without asking it.
 
-use regatta_shared::machine::{Build, Flavour, Hardware, Inventory};
+use regatta_shared::{
+    hardware::{Accelerator, Hardware},
+    machine::{Build, Flavour, Inventory},
+};
 
 use super::{Invocation, on_path};
 use crate::{
@@ -11,8 +14,8 @@ use crate::{
 };
 
 /// The kind of package that suits the best GPU.
-pub(crate) fn flavour(hardware: &Hardware) -> Flavour {
-    let flavours = hardware.accelerators.iter().map(|gpu| match gpu.vendor.as_str() {
+pub(crate) fn flavour<'a>(gpus: impl IntoIterator<Item = &'a Accelerator>) -> Flavour {
+    let flavours = gpus.into_iter().map(|gpu| match gpu.vendor.as_str() {
         "nvidia" => Flavour::Cuda,
         "apple" => Flavour::Metal,
         _ => Flavour::Vulkan,
@@ -35,7 +38,11 @@ pub(crate) async fn installed() -> Vec<Build> {
     builds
 }
 
-pub(crate) fn inventory(machine: &Machine, installed: Vec<Build>) -> Inventory {
+pub(crate) fn inventory(
+    machine: &Machine,
+    hardware: &Hardware,
+    installed: Vec<Build>,
+) -> Inventory {
     let build =
         |engine: &str, version: &str| Build { engine: engine.into(), version: version.into() };
     let packages = engines::catalog().into_iter().flat_map(|kind| {
@@ -45,7 +52,8 @@ pub(crate) fn inventory(machine: &Machine, installed: Vec<Build>) -> Inventory {
     let renderer = build(llama_cpp::NAME, llama_cpp::PRIVATE.version);
     Inventory {
         platform: conda::platform().to_owned(),
-        flavour: flavour(&machine.hardware),
+        flavour: flavour(hardware.gpus()),
+        paused: machine.is_paused(),
         packages: packages.collect(),
         installed,
         registered: machine.own_builds.registered(),

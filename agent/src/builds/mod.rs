@@ -117,8 +117,7 @@ impl Program {
         kind: PrivateKind,
         version: &str,
     ) -> anyhow::Result<Self> {
-        let (cache, flavour, name) =
-            (&site.machine.cache, flavour(&site.machine.hardware), kind.package);
+        let (cache, flavour, name) = (&site.machine.cache, flavour(site.gpus()), kind.package);
         // Best first. A version may lack a build for the GPU; the result names the one that ran.
         let builds: &[_] = match flavour {
             Flavour::Cuda => &["cuda*", "vulkan*", "cpu*"],
@@ -176,6 +175,13 @@ impl Program {
         }
         let mut invocation = Invocation::new(path);
         invocation.command.envs(self.variables.clone());
+        // Last, so that neither a plan nor a script can undo them.
+        for (name, value) in site.pins() {
+            match value {
+                Some(value) => invocation.command.env(name, value),
+                None => invocation.command.env_remove(name),
+            };
+        }
         Ok(invocation)
     }
 

@@ -203,7 +203,7 @@ async fn health(api: &Api) -> Option<StatusCode> {
 
 /// A package has one back end, which was chosen for this machine. Another build's is unknown.
 fn device(site: &Site, program: &Program) -> Option<String> {
-    let has_gpu = matches!(builds::flavour(&site.machine.hardware), Flavour::Cuda | Flavour::Metal);
+    let has_gpu = matches!(builds::flavour(site.gpus()), Flavour::Cuda | Flavour::Metal);
     program.version.as_ref().map(|_| if has_gpu { "GPU" } else { "CPU" }.to_owned())
 }
 

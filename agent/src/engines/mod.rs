@@ -16,7 +16,7 @@ use futures_util::future::BoxFuture;
 use regatta_load::ApiKey;
 use regatta_shared::{
     engine::{EngineFacts, EngineKind},
-    machine::Hardware,
+    hardware::Hardware,
     settings::{Setting, Settings},
     slots::Slots,
     task::Round,

@@ -22,7 +22,7 @@ use url::Url;
 
 use super::{
     Adapter, Api, Ask, Form, Pending, Ready, TOP_K, Target,
-    readback::{between, cpu_features, number_after},
+    readback::{between, buffers, cpu_features, number_after},
 };
 use crate::{
     builds::Program,
@@ -120,8 +120,7 @@ async fn start(site: &Site, round: &Round, program: &Program) -> anyhow::Result<
     files[0].path = crate::blocking(move || cache.own(&path, digest)).await?;
     server.import(&files).await?;
     site.machine.cache.insert(&files[0].path, digest)?;
-    let loading =
-        loading(MODEL, settings, slots.tokens, super::threads(settings, &site.machine.hardware));
+    let loading = loading(MODEL, settings, slots.tokens, super::threads(settings, site.hardware()));
     let load_ms = server.process.explain(load(site, &server.api, &loading).await).await?;
     let variables: Vec<_> =
         variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -290,6 +289,7 @@ fn facts(log: &str) -> EngineFacts {
     let device = if layers == Some(0) { Some("CPU") } else { between(log, " description=\"", '"') };
     EngineFacts {
         cpu_features: cpu_features(flags),
+        buffers: buffers(log),
         device: device.map(str::to_owned),
         settings: numbers
             .into_iter()

@@ -1,11 +1,27 @@
 //! Holds what an engine says that it did against what was asked and what the machine has.
 
+use std::collections::BTreeMap;
+
 use regatta_shared::{
     engine::EngineFacts,
-    machine::Hardware,
+    hardware::Hardware,
     settings::{Setting, Settings, Value},
     warning::{Code, Warning},
 };
+
+/// The instruction sets without which a build is much slower.
+const DECISIVE: [&str; 10] = [
+    "avx",
+    "avx2",
+    "fma",
+    "f16c",
+    "avx_vnni",
+    "avx512",
+    "avx512_vnni",
+    "neon",
+    "dotprod",
+    "matmul_int8",
+];
 
 pub(crate) fn doubts(asked: &Settings, facts: &EngineFacts, hardware: &Hardware) -> Vec<Warning> {
     let on_cpu = Setting::GpuLayers.number_in(&facts.settings) == Some(0);
@@ -20,7 +36,13 @@ fn unused_cpu_features(facts: &EngineFacts, hardware: &Hardware) -> Option<Warni
     let is_used = |feature: &str| {
         used.iter().any(|it| it == feature || (feature, &**it) == ("avx_vnni", "avx512_vnni"))
     };
-    let unused: Vec<_> = hardware.cpu.features.iter().filter(|it| !is_used(it)).cloned().collect();
+    let unused: Vec<_> = hardware
+        .cpu
+        .features
+        .iter()
+        .filter(|it| DECISIVE.contains(&it.as_str()) && !is_used(it))
+        .cloned()
+        .collect();
     (!used.is_empty() && !unused.is_empty()).then(|| {
         Warning::new(
             Code::UnusedCpuFeatures,
@@ -31,15 +53,8 @@ fn unused_cpu_features(facts: &EngineFacts, hardware: &Hardware) -> Option<Warni
 }
 
 fn unused_gpu(asked: &Settings, hardware: &Hardware) -> Option<Warning> {
-    let message = match (Setting::GpuLayers.number_in(asked), hardware.accelerators.first()) {
-        (Some(0), _) | (None, None) => return None,
-        (_, Some(gpu)) => {
-            format!("the engine ran on the CPU, although the machine has a {}", gpu.name)
-        }
-        (Some(layers), None) => {
-            format!("{layers} GPU layers were asked for, but the engine ran on the CPU")
-        }
-    };
+    let gpu = hardware.gpus().next().filter(|_| !asked.contains_key(&Setting::GpuLayers))?;
+    let message = format!("the engine ran on the CPU, although the machine has a {}", gpu.name);
     let advice =
         "use a build for the GPU (`regatta engine add`), or set gpu_layers = 0 if that was meant";
     Some(Warning::new(Code::UnusedGpu, message, advice))
@@ -59,6 +74,23 @@ fn changed_settings(asked: &Settings, in_effect: &Settings) -> Option<Warning> {
     let message = format!("the engine ran with {}", changes.join("; "));
     let advice = "`regatta logs` may show why; engine_facts in --json has all that was in effect";
     (!changes.is_empty()).then(|| Warning::new(Code::SettingChanged, message, advice))
+}
+
+/// The memory that llama.cpp's loader says it set aside, summed over devices.
+pub(super) fn buffers(log: &str) -> BTreeMap<String, u64> {
+    let kinds = [("weights", "model"), ("kv_cache", "KV"), ("compute", "compute")];
+    let total = |(name, word): (&str, &str)| {
+        // A later line for the same device replaces an earlier one, but for the KV caches of a
+        // model with two kinds of attention.
+        let lines = log.lines().enumerate().filter_map(|(number, line)| {
+            let (start, size) = line.split_once(&format!(" {word} buffer size ="))?;
+            let device = (start.rsplit(' ').next()?, if word == "KV" { number } else { 0 });
+            Some((device, size.trim().strip_suffix(" MiB")?.parse::<f64>().ok()?))
+        });
+        let mib = lines.collect::<BTreeMap<_, _>>().into_values().reduce(|a, b| a + b)?;
+        Some((name.to_owned(), (mib * f64::from(1 << 20)) as u64))
+    };
+    kinds.into_iter().filter_map(total).collect()
 }
 
 /// Of these settings, the ones that have a number.
@@ -118,7 +150,7 @@ mod tests {
         assert_eq!(codes(&["sse3", "avx2"], 0, &[(Setting::Context, 500)]), []);
         assert_eq!(codes(&["sse3"], 0, &[]), [Code::UnusedCpuFeatures]);
         assert_eq!(codes(&["sse3"], 31, &[(Setting::GpuLayers, 99)]), []);
-        assert_eq!(codes(&["avx2"], 0, &[(Setting::GpuLayers, 99)]), [Code::UnusedGpu]);
+
         assert_eq!(codes(&["avx2"], 0, &[(Setting::Parallel, 4)]), [Code::SettingChanged]);
     }
 }

@@ -9,19 +9,21 @@ use std::{
 };
 
 use anyhow::Context as _;
-use regatta_shared::digest::Digest;
+use regatta_shared::{digest::Digest, text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::TempDir;
 
-const BLOBS: &str = "blobs";
+pub(super) const BLOBS: &str = "blobs";
 /// Small JSON files by key: where a digest's bytes are, or what a URL or a conversion gave.
 const NOTES: &str = "notes";
-const PARTIAL: &str = "partial";
+pub(super) const PARTIAL: &str = "partial";
 const WORK: &str = "work";
-const PACKAGES: &str = "packages";
+pub(super) const PACKAGES: &str = "packages";
 /// Written last, with the build's name in it. A package's folder without it is a broken install.
 const COMPLETE: &str = "regatta-build";
 const MOST_KEYS: usize = 5_000;
+/// A disk that fills to the last byte takes logs, databases and other people's work with it.
+const SPARE_DISK_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -82,6 +84,20 @@ impl Cache {
         Ok(Turn { folder: TempDir::new_in(work)?, _lock: lock })
     }
 
+    pub(crate) fn check_room(&self, what: &str, needed: u64) -> anyhow::Result<()> {
+        match regatta_host::free_disk_bytes(&self.root)
+            .filter(|free| *free < needed.saturating_add(SPARE_DISK_BYTES))
+        {
+            Some(free) => anyhow::bail!(
+                "{what} needs {} and the disk of {} has {} free; run `regatta cache prune`, or set REGATTA_CACHE",
+                text::bytes(needed.saturating_add(SPARE_DISK_BYTES)),
+                self.root.display(),
+                text::bytes(free),
+            ),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn package_folder(&self, name: &str) -> PathBuf {
         self.folder(PACKAGES).join(name)
     }
@@ -97,11 +113,13 @@ impl Cache {
         fs::create_dir_all(self.folder(PACKAGES))?;
         let _lock = lock(self.package_folder(&format!(".{name}.lock")), || ()).await?;
         if let Ok(build) = fs::read_to_string(prefix.join(COMPLETE)) {
+            self.note_use(&prefix, &build);
             return Ok(Package { prefix, build });
         }
         let _ = fs::remove_dir_all(&prefix);
         let build = install(prefix.clone()).await?;
         fs::write(prefix.join(COMPLETE), &build)?;
+        self.note_use(&prefix, &build);
         Ok(Package { prefix, build })
     }
 
@@ -165,15 +183,16 @@ impl Cache {
     }
 
     /// The cache's own copy of a verified file, made now if the file is the user's. This blocks.
-    pub(crate) fn own(&self, file: &Path, digest: Digest) -> io::Result<PathBuf> {
+    pub(crate) fn own(&self, file: &Path, digest: Digest) -> anyhow::Result<PathBuf> {
         if file == self.blob(digest) {
             return Ok(file.to_owned());
         }
-        let copy = self.partial(digest);
+        self.check_room("a copy of the model", file.metadata()?.len())?;
+        let copy = tempfile::NamedTempFile::new_in(self.folder(PARTIAL))?.into_temp_path();
         fs::copy(file, &copy)?;
         // Otherwise the disk would be busy with it during a measurement.
         File::open(&copy)?.sync_all()?;
-        self.insert(&copy, digest)
+        Ok(self.insert(&copy, digest)?)
     }
 
     /// Where a download gathers, and where the next try finds it.
@@ -191,6 +210,10 @@ impl Cache {
         file.write_all(&serde_json::to_vec(note)?)?;
         file.persist(self.folder(NOTES).join(key.hex()))?;
         Ok(())
+    }
+
+    pub(super) fn drop_note(&self, key: Digest) {
+        let _ = fs::remove_file(self.folder(NOTES).join(key.hex()));
     }
 
     /// The digests, URLs and conversions that it knows.

@@ -72,6 +72,8 @@ pub(crate) async fn install_with(
                 format!("{name} {version} {}", main.map_or("", |record| record.build.as_str()));
             let sizes: Vec<_> =
                 records.iter().filter_map(|record| record.package_record.size).collect();
+            // Packages unpack to about four times their size.
+            cache.check_room("it", 4 * sizes.iter().sum::<u64>())?;
             progress.transferring(format!("installing {name} {version}"), Some(sizes.iter().sum()));
 
             Installer::new()

@@ -83,7 +83,7 @@ impl Fetcher<'_> {
                 || hub::cached_copy(&wanted).filter(|path| cache.adopt(path).ok() == Some(digest));
             Some((cache.find(digest).or_else(shared)?, digest))
         });
-        match (cached.await, &file.url) {
+        let fetched = match (cached.await, &file.url) {
             (Some(cached), _) if file.digest.is_some() => Ok(cached),
             (cached, Some(url)) => self
                 .download(file, cached)
@@ -95,7 +95,8 @@ impl Fetcher<'_> {
                     file.name
                 )
             }),
-        }
+        };
+        fetched.inspect(|(path, _)| self.cache.note_use(path, &file.name))
     }
 
     pub(crate) async fn fetch_artifact(
@@ -115,6 +116,9 @@ impl Fetcher<'_> {
     ) -> anyhow::Result<(PathBuf, Digest)> {
         let key = file.cache_key();
         let mut partial = Partial::open(self.cache.partial(key), file.size_bytes, self.progress)?;
+        if let Some(size) = file.size_bytes {
+            self.cache.check_room("it", size.saturating_sub(partial.length))?;
+        }
         let (mut backoff, mut fruitless, mut furthest) = (Backoff::default(), 0, partial.length);
         loop {
             let step = match &file.url {
@@ -196,6 +200,7 @@ impl Fetcher<'_> {
         if file.digest.is_none() {
             self.cache.keep_note(key, &Seen { version, digest: None })?;
         }
+        self.cache.check_room("it", response.content_length().unwrap_or(0))?;
         let total = response.content_length().map(|rest| partial.length.saturating_add(rest));
         self.progress.transferring(format!("downloading {}", file.name), file.size_bytes.or(total));
         loop {

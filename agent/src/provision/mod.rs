@@ -6,6 +6,7 @@ pub(crate) mod download;
 pub mod hub;
 pub mod library;
 pub mod python;
+pub mod shelf;
 
 use std::time::Duration;
 

@@ -80,6 +80,10 @@ async fn convert(
     let llama = Program::of_package(site, llama_cpp::PRIVATE, llama_cpp::PRIVATE.version).await?;
     let files = site.lay_out(&preparation.source.files).await?;
     let expected = reference_tokens(&files).await?;
+    // For the converted file and the quantised one at once.
+    site.machine
+        .cache
+        .check_room("converting the model", 2 * preparation.source.size_bytes().unwrap_or(0))?;
 
     site.progress.phase("converting to GGUF");
     let server = ollama::Server::start(site, &converter, &[]).await?;
@@ -108,6 +112,7 @@ async fn convert(
     Ok(Weights {
         files: vec![ModelFile { name, size_bytes, digest: Some(digest), url: None }],
         recipe: Some(recipe),
+        shape: None,
     })
 }
 

@@ -1,6 +1,6 @@
-//! Sends requests to an engine through the load generator, and watches the engine meanwhile.
+//! Sends requests to an engine through the load generator.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail};
 use regatta_load::{Endpoint, Exchange, Mailbox, Pace, Summary};
@@ -11,12 +11,12 @@ use regatta_shared::{
 };
 
 use super::{
-    Site,
-    monitor::{LOOK_EVERY, Monitor},
+    Process, Site,
     requests::{self, Batch, Source, Written},
 };
 use crate::{blocking, engines::Target};
 
+const COLLECT_EVERY: Duration = Duration::from_millis(250);
 /// A server that counts this many fewer tokens than were sent has cut the prompt. That is to be
 /// reported, not made up for.
 const MOST_TOKENS_SHORT: i32 = 8;
@@ -25,7 +25,8 @@ pub(super) struct Driver<'a> {
     site: &'a Site,
     target: Target,
     endpoint: Endpoint,
-    pub(super) monitor: Monitor,
+    /// Absent for a server that somebody else runs.
+    process: Option<Arc<Process>>,
 }
 
 /// Ends the load when a round is cancelled. llama-server does not exit while a stream is open.
@@ -41,12 +42,12 @@ impl<'a> Driver<'a> {
     pub(super) async fn new(
         site: &'a Site,
         target: Target,
-        monitor: Monitor,
+        process: Option<Arc<Process>>,
     ) -> anyhow::Result<Self> {
         let (url, protocol, key) = (target.url.clone(), target.protocol, target.api.key.clone());
         let endpoint = blocking(move || Endpoint::reach(url, protocol, key)).await;
         let endpoint = endpoint.with_context(|| format!("cannot connect to {}", target.url))?;
-        Ok(Self { site, target, endpoint, monitor })
+        Ok(Self { site, target, endpoint, process })
     }
 
     /// Warm-ups also show how many tokens a server adds to a prompt.
@@ -128,11 +129,11 @@ impl<'a> Driver<'a> {
                 .map(|summary| (summary, written))
         }));
         loop {
-            let outcome = tokio::time::timeout(LOOK_EVERY, &mut load).await.ok();
-            if let Some(process) = &self.monitor.process {
+            let outcome = tokio::time::timeout(COLLECT_EVERY, &mut load).await.ok();
+            if let Some(process) = &self.process {
                 process.check_alive("died during the round").await?;
             }
-            self.monitor.look().await;
+
             let mut ended = mailbox.0.take();
             ended.iter_mut().for_each(|it| self.target.settle(ask, &mut it.sample));
             self.site.progress.advance(ended.len() as u64);

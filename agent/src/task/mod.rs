@@ -2,25 +2,29 @@
 
 mod canary;
 mod convert;
+mod crew;
 mod drafts;
 mod driver;
-mod monitor;
+mod guard;
 mod native;
 mod prepare;
 mod process;
+mod report;
 mod requests;
 mod round;
 mod site;
 mod spool;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use regatta_shared::{
     task::{Outcome, Task},
     text::Invalid,
 };
 use tokio_util::sync::CancellationToken;
 
+use self::crew::{Crew, Seat};
 pub(crate) use self::{
     drafts::most_prompt_tokens,
     process::{Process, output_of, stdout_of},
@@ -28,42 +32,76 @@ pub(crate) use self::{
 };
 use crate::{Machine, describe, progress::Reporter};
 
-/// However it ends, no process that it started is left.
-pub(crate) async fn run(
-    machine: Arc<Machine>,
-    attempt: String,
-    task: Result<Task, Invalid>,
-    progress: Reporter,
-    cancel: CancellationToken,
-) {
-    let waiting = || progress.phase("waiting for another job on this machine");
-    let Some(turn) = cancel.run_until_cancelled(machine.cache.take_turn(waiting)).await else {
-        return;
-    };
-    let (outcome, log) = match (turn, task) {
-        (Err(error), _) => {
-            (Some(Outcome::Failed(format!("cannot use the agent's cache: {error}"))), String::new())
+/// An attempt, as both the link and the task see it.
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    pub(crate) id: String,
+    pub(crate) progress: Reporter,
+    pub(crate) cancel: CancellationToken,
+}
+
+/// Runs attempts side by side. However they end, no process that they started is left.
+pub(crate) async fn run(machine: Arc<Machine>, attempts: Vec<(Attempt, Result<Task, Invalid>)>) {
+    let waiting = |why: &str| attempts.iter().for_each(|(attempt, _)| attempt.progress.phase(why));
+    let take_turn = async {
+        while machine.is_paused() {
+            waiting("paused by its owner");
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
-        (_, Err(invalid)) => (
-            Some(Outcome::Failed(format!(
-                "this agent cannot read the task; upgrade it: {invalid}"
-            ))),
-            String::new(),
-        ),
-        (Ok(turn), Ok(task)) => {
-            let site = Site::new(machine.clone(), turn, progress);
-            let outcome = cancel.run_until_cancelled(perform(&site, &attempt, &task)).await;
-            (outcome, site.clear().await)
+        machine.cache.take_turn(|| waiting("waiting for another job on this machine")).await
+    };
+    let turn = tokio::select! {
+        turn = take_turn => turn,
+        _ = join_all(attempts.iter().map(|(attempt, _)| attempt.cancel.cancelled())) => return,
+    };
+    let (crew, seats) = match turn {
+        Ok(turn) => Crew::new(turn, machine.probe().await, attempts.len()),
+        Err(error) => {
+            let failed = || Outcome::Failed(format!("cannot use the agent's cache: {error}"));
+            join_all(
+                attempts
+                    .iter()
+                    .map(|(attempt, _)| report(&machine, attempt, failed(), String::new())),
+            )
+            .await;
+            return;
         }
     };
-    // A cancelled attempt has ended already, or will be tried again when this agent is back.
-    let Some(outcome) = outcome else { return };
-    if let Outcome::Failed(reason) = &outcome {
-        tracing::info!("attempt {attempt} failed: {reason}");
-    }
-    if let Err(status) = machine.client.finish(&attempt, outcome, log).await {
-        tracing::error!("cannot report attempt {attempt}: {}", describe(&status));
-    }
+    let each = attempts.iter().zip(seats).map(|((attempt, task), seat)| {
+        let (machine, crew) = (&machine, crew.clone());
+        async move {
+            // A cancelled attempt has ended already, or will be tried again when this agent is back.
+            if let Some((outcome, log)) = attend(machine, crew, seat, attempt, task).await {
+                report(machine, attempt, outcome, log).await;
+            }
+        }
+    });
+    let each = join_all(each);
+    drop(crew);
+    each.await;
+}
+
+async fn attend(
+    machine: &Arc<Machine>,
+    crew: Arc<Crew>,
+    seat: Seat,
+    attempt: &Attempt,
+    task: &Result<Task, Invalid>,
+) -> Option<(Outcome, String)> {
+    let failed = |why| Some((Outcome::Failed(why), String::new()));
+    let task = match task {
+        Ok(task) => task,
+        Err(invalid) => {
+            return failed(format!("this agent cannot read the task; upgrade it: {invalid}"));
+        }
+    };
+    let site = match Site::new(machine.clone(), crew, seat, task, attempt.progress.clone()).await {
+        Ok(site) => site,
+        Err(error) => return failed(format!("cannot use the agent's cache: {error}")),
+    };
+    let outcome = attempt.cancel.run_until_cancelled(perform(&site, &attempt.id, task)).await;
+    let log = site.clear().await;
+    Some((outcome?, log))
 }
 
 async fn perform(site: &Site, attempt: &str, task: &Task) -> Outcome {
@@ -73,5 +111,16 @@ async fn perform(site: &Site, attempt: &str, task: &Task) -> Outcome {
         }
         Task::Round(round) => round::run(site, attempt, round).await,
     };
-    outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))
+    // Whatever else went wrong followed from that.
+    let stopped = site.monitor.stopped_for().map(Outcome::Failed);
+    stopped.unwrap_or(outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))))
+}
+
+async fn report(machine: &Machine, attempt: &Attempt, outcome: Outcome, log: String) {
+    if let Outcome::Failed(reason) = &outcome {
+        tracing::info!("attempt {} failed: {reason}", attempt.id);
+    }
+    if let Err(status) = machine.client.finish(&attempt.id, outcome, log).await {
+        tracing::error!("cannot report attempt {}: {}", attempt.id, describe(&status));
+    }
 }

@@ -12,11 +12,7 @@ use regatta_shared::{
     workload::Workload,
 };
 
-use super::{
-    Site,
-    monitor::{LOOK_EVERY, Monitor},
-    spool::Spool,
-};
+use super::{Site, spool::Spool};
 use crate::engines::{Repeat, Tool};
 
 pub(super) async fn measure(
@@ -34,16 +30,8 @@ pub(super) async fn measure(
         .open(site.folder().join(".stdout"))?;
     let process = site.spawn_with(tool.invocation, Some(stdout.try_clone()?))?;
     let runs = f64::from(workload.requests + workload.warmup);
-    let mut done = std::pin::pin!(
-        process.until_done(Duration::from_secs_f64(workload.timeouts.request_seconds * runs))
-    );
-    let mut monitor = Monitor::new(Some(process.clone()));
-    let ended = loop {
-        match tokio::time::timeout(LOOK_EVERY, &mut done).await {
-            Ok(ended) => break ended,
-            Err(_) => monitor.look().await,
-        }
-    };
+    let ended =
+        process.until_done(Duration::from_secs_f64(workload.timeouts.request_seconds * runs)).await;
     let (log, stdout) = (process.log(), process.read_stdout(stdout)?);
     ended?;
 
@@ -64,12 +52,8 @@ pub(super) async fn measure(
         facts,
         input_digest: workload.digest(),
         samples: workload.requests,
-        load_ms: None,
-        peak_memory_bytes: monitor.peak_memory_bytes,
-        client_busy: 0.0,
-        replies: Vec::new(),
-        canary_passed: 0,
         warnings: (!ignored.is_empty()).then_some(warning).into_iter().collect(),
+        ..RoundReport::default()
     })
 }
 

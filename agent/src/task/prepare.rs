@@ -5,7 +5,7 @@
 
 use std::{
     fs::File,
-    io::{BufWriter, Write as _},
+    io::{BufReader, BufWriter, Write as _},
     path::Path,
 };
 
@@ -13,6 +13,7 @@ use anyhow::{Context as _, bail};
 use regatta_shared::{
     canary::Canary,
     digest::{Digest, Hasher},
+    gguf::Shape,
     model::{Format, ModelFile, Weights},
     settings::Setting,
     slots,
@@ -21,11 +22,12 @@ use regatta_shared::{
 };
 
 use super::{
-    Site, convert,
+    LocalFile, Site, convert,
     drafts::{Body, Draft, Drafts, filler_for},
     requests::Prompt,
 };
 use crate::{
+    blocking,
     builds::Program,
     describe,
     engines::llama_cpp::{self, Server},
@@ -39,19 +41,26 @@ const INPUT: &str = ".input";
 pub(super) async fn run(site: &Site, preparation: &Preparation) -> anyhow::Result<Prepared> {
     let weights = match &preparation.quantize {
         Some(quantize) => convert::run(site, preparation, quantize).await?,
-        None => Weights { files: preparation.source.files.clone(), recipe: None },
+        None => Weights { files: preparation.source.files.clone(), recipe: None, shape: None },
     };
     let local = site.lay_out(&weights.files).await?;
-    let pin = |(file, local): (ModelFile, &super::LocalFile)| {
+    let pin = |(file, local): (ModelFile, &LocalFile)| {
         let size_bytes = local.path.metadata().ok().map(|file| file.len());
         ModelFile { digest: Some(local.digest), size_bytes, ..file }
     };
-    let weights =
-        Weights { files: weights.files.into_iter().zip(&local).map(pin).collect(), ..weights };
-
-    let mut prepared = Prepared { weights, inputs: Vec::new(), canary_input: None };
     let engine = preparation.engines.first().context("the preparation is for no engine")?;
-    if engine.abilities.format != Some(Format::Gguf) {
+    let is_gguf = engine.abilities.format == Some(Format::Gguf);
+    let files: Vec<_> = weights.files.into_iter().zip(&local).map(pin).collect();
+    let shape = match is_gguf {
+        true => shape_of(&local).await?,
+        false => Shape {
+            weights_bytes: files.iter().filter_map(|file| file.size_bytes).sum(),
+            ..Shape::default()
+        },
+    };
+    let weights = Weights { files, shape: Some(shape), ..weights };
+    let mut prepared = Prepared { weights, inputs: Vec::new(), canary_input: None };
+    if !is_gguf {
         return Ok(prepared);
     }
 
@@ -67,6 +76,17 @@ pub(super) async fn run(site: &Site, preparation: &Preparation) -> anyhow::Resul
         prepared.canary_input = Some(server.process.explain(renderer.canary(canary).await).await?);
     }
     Ok(prepared)
+}
+
+async fn shape_of(parts: &[LocalFile]) -> anyhow::Result<Shape> {
+    let files = parts
+        .iter()
+        .map(|part| File::open(&part.path).map(BufReader::new))
+        .collect::<Result<Vec<_>, _>>()?;
+    let shape = blocking(|| Shape::read(files)).await;
+    shape.map_err(|error| {
+        anyhow::anyhow!("cannot use {}: {error}; fetch or convert it again", parts[0].name)
+    })
 }
 
 /// The run's own llama.cpp builds come first, as a new model may need a new build.

@@ -29,6 +29,7 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 const HEAD_BYTES: usize = 192 << 10;
 const TAIL_BYTES: usize = 64 << 10;
 const STDOUT_BYTES: u64 = 16 << 20;
+const CONTAINER_SEARCHES: u32 = 20;
 
 pub(crate) struct Process {
     name: String,
@@ -99,12 +100,17 @@ impl Process {
         })
     }
 
-    /// The process that does the work. In a container that is not the one that was started.
+    /// The process that does the work. In a container that is not the one that was started, and it
+    /// takes a moment to appear.
     pub(super) async fn id(&self) -> Option<u32> {
-        match &self.container {
-            Some(container) => container.process_id().await,
-            None => Some(self.id),
+        let Some(container) = &self.container else { return Some(self.id) };
+        for _ in 0..CONTAINER_SEARCHES {
+            sleep(Duration::from_millis(250)).await;
+            if let Some(id) = container.process_id().await.filter(|_| self.is_running()) {
+                return Some(id);
+            }
         }
+        None
     }
 
     /// Reads what it wrote to its stdout's file, and adds that to the log.
@@ -195,6 +201,16 @@ impl Process {
         self.until_log_is_read().await;
     }
 
+    /// At once, for the whole tree. This blocks.
+    pub(crate) fn kill(&self) {
+        locked(&self.group).stop(Duration::ZERO);
+    }
+
+    /// False too while it is being stopped.
+    pub(crate) fn is_running(&self) -> bool {
+        self.group.try_lock().is_ok_and(|mut group| group.exit_status().is_none())
+    }
+
     fn exit_status(&self) -> Option<ExitStatus> {
         locked(&self.group).exit_status()
     }
@@ -243,7 +259,7 @@ fn cause(log: &str) -> String {
     };
     let mut errors =
         log.lines().filter_map(error).filter(|line| !line.starts_with("common_fit_params"));
-    let last = || log.lines().rfind(|line| !line.trim().is_empty()).map(text::one_line);
+    let last = || log.lines().rfind(|line| line.contains(char::is_alphabetic)).map(text::one_line);
     text::shorten(&errors.next().or_else(last).unwrap_or("it wrote nothing".to_owned()), 500)
 }
 

@@ -1,16 +1,18 @@
 //! One round: start the engine, check its answers, warm it up, and measure it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context as _;
+use regatta_host::Host;
 use regatta_load::Exchange;
 use regatta_shared::{
     canary::CanaryResult,
-    engine::{Launch, parse_url},
-    settings::{Setting, Value},
+    engine::{Launch, is_loopback, parse_url},
     task::{Outcome, Reply, Round, RoundReport},
     text,
-    warning::{Code, Warning},
     workload::{Kind, gsm8k},
 };
 
@@ -18,26 +20,35 @@ use super::{
     Site, canary,
     drafts::Drafts,
     driver::Driver,
-    monitor::Monitor,
-    native,
+    guard, native, report,
     requests::{Batch, REPLIES_KEPT, Source},
     spool::Spool,
 };
 use crate::{
+    blocking,
     builds::Program,
     engines::{self, Adapter, Ready},
+    monitor::Window,
 };
 
 const REPLY_CHARS: usize = 1_500;
 
 pub(super) async fn run(site: &Site, attempt: &str, round: &Round) -> anyhow::Result<Outcome> {
     round.workload.check()?;
+    if let Some(device) = round.device.as_ref().filter(|_| site.gpus().is_empty()) {
+        return Ok(Outcome::Skipped(format!("the agent can no longer use the device {device}")));
+    }
+    if let Some(why) = guard::misfit(round, site.hardware(), &site.gpus()) {
+        return Ok(Outcome::Skipped(why));
+    }
     let adapter = engines::adapter(&round.engine.kind)?;
     let program = match adapter.kind().private.filter(|_| round.engine.launch.url().is_none()) {
         Some(kind) => Program::of(site, kind, &round.engine).await?,
         None => Program::default(),
     };
     program.check_unchanged(site, &round.run).await?;
+
+    guard::wait_for_quiet(site, round).await;
 
     let spool = Spool::create(site.folder().join(".spool"), attempt)?;
     let stage = Stage { site, round, adapter, program: &program, spool: &spool };
@@ -52,7 +63,7 @@ pub(super) async fn run(site: &Site, attempt: &str, round: &Round) -> anyhow::Re
         program.check_unchanged(site, &round.run).await.and(measured)
     };
     Ok(match tokio::try_join!(measure, spool.upload(&site.machine.client))?.0 {
-        Ok(report) => Outcome::Measured(Box::new(stage.complete(report))),
+        Ok(report) => Outcome::Measured(Box::new(report)),
         Err(canary) => Outcome::Rejected(canary),
     })
 }
@@ -77,6 +88,9 @@ impl Stage<'_> {
         };
         let (url, policy) = (parse_url(url)?, &site.machine.policy);
         policy.check_endpoint(&url)?;
+        if let Some(port) = url.port_or_known_default().filter(|_| is_loopback(&url)) {
+            site.monitor.follow(blocking(move || Host::this().listeners(port)).await);
+        }
         adapter.reach(site, round, url, policy.api_key(api_key_env.as_deref())?).await
     }
 
@@ -95,18 +109,23 @@ impl Stage<'_> {
         let answers =
             if is_graded { Drafts::fetch(site, workload).await?.answers()? } else { Vec::new() };
         let Ready { target, facts, load_ms, process, mut warnings } = self.server().await?;
-        let mut driver = Driver::new(site, target, Monitor::new(process)).await?;
+        guard::check_on_gpu(self.round, &facts)?;
+        let mut driver = Driver::new(site, target, process).await?;
         let canary = self.canary(&mut driver).await?;
         if canary.failure.is_some() {
             return Ok(Err(canary));
         }
+        // Before the warm-up, as a GPU that has stood idle is slow at first.
+        let neighbours = site.start_together(self.round).await;
         warnings.extend(driver.warm_up(&mut source, workload).await?);
 
         site.progress.counting("measuring", workload.requests.into());
         let positions = workload.warmup..workload.warmup + workload.requests;
         let (batch, mut texts) =
             (Batch { positions, ask: workload.into(), keeps_text: is_graded }, BTreeMap::new());
+        let mut span = (u64::MAX, 0);
         let mut keep = |Exchange { mut sample, text }| {
+            span = (span.0.min(sample.sent_ns.unwrap_or(u64::MAX)), span.1.max(sample.ended_ns));
             let answer =
                 answers.get(sample.request as usize).filter(|_| sample.error_kind.is_none());
             sample.grade = answer.map(|answer| gsm8k::grade(&text, *answer, sample.hit_a_limit()));
@@ -116,20 +135,29 @@ impl Stage<'_> {
             sample
         };
         let deliver = |ended: Vec<_>| self.spool.add(ended.into_iter().map(&mut keep).collect());
+        let opening = site.monitor.open().await;
         let (summary, written) = driver.drive(&source, workload.into(), batch, deliver).await?;
+        let conditions = site.monitor.conditions(opening).await;
+        let measured = (span.0 <= span.1)
+            .then(|| (Duration::from_nanos(span.0), Duration::from_nanos(span.1)));
+        let window = Window { origin: summary.start.unwrap_or_else(Instant::now), measured };
+
         let reply =
             |(request, prompt)| Some(Reply { request, prompt, text: texts.remove(&request)? });
-        Ok(Ok(RoundReport {
+        let report = RoundReport {
             facts,
+            neighbours,
             input_digest: written.input_digest,
             samples: summary.samples,
             load_ms,
-            peak_memory_bytes: driver.monitor.peak_memory_bytes,
+
             client_busy: summary.busy,
             replies: (0..).zip(written.excerpts).filter_map(reply).collect(),
             canary_passed: canary.passed,
             warnings,
-        }))
+            ..RoundReport::default()
+        };
+        report::complete(site, self.round, self.program, report, window, conditions).await.map(Ok)
     }
 
     /// A tool generates no text, so the canary is put to the same build's server first.
@@ -139,10 +167,7 @@ impl Stage<'_> {
             let Ready { target, process, .. } = self.server().await?;
             let process = process.context("a server that already runs has no benchmark tool")?;
             canary = self
-                .canary(
-                    &mut Driver::new(self.site, target, Monitor::new(Some(process.clone())))
-                        .await?,
-                )
+                .canary(&mut Driver::new(self.site, target, Some(process.clone())).await?)
                 .await?;
             process.stop().await;
         }
@@ -150,30 +175,22 @@ impl Stage<'_> {
             return Ok(Err(canary));
         }
         let tool = self.adapter.tool(self.site, self.round, self.program).await?;
+        let neighbours = self.site.start_together(self.round).await;
+        let (opening, origin) = (self.site.monitor.open().await, Instant::now());
         let report = native::measure(self.site, self.round, tool, self.spool).await?;
-        Ok(Ok(RoundReport { canary_passed: canary.passed, ..report }))
-    }
-
-    /// Adds what is the same however the round was measured.
-    fn complete(&self, mut report: RoundReport) -> RoundReport {
-        let (Round { engine, input, .. }, facts) = (self.round, &mut report.facts);
-        if engine.launch.url().is_none() {
-            facts.build = self.program.build.clone();
-            facts.version = self.program.version.clone().or(facts.version.take());
-        }
-        report.warnings.extend(self.round.warnings.clone());
-        let mut asked = engine.settings.clone();
-        if input.is_some() {
-            asked.insert(Setting::Parallel, Value::Number(engines::slots(self.round).count));
-        }
-        report.warnings.extend(engines::doubts(&asked, facts, &self.site.machine.hardware));
-        if Setting::Thinking.flag_in(&engine.settings) == Some(true)
-            && input.as_ref().is_some_and(|it| it.ignores_thinking)
-        {
-            let message =
-                "the model's template has no switch for thinking, so `thinking` changed nothing";
-            report.warnings.push(Warning::new(Code::SettingChanged, message, "remove the setting"));
-        }
-        report
+        let conditions = self.site.monitor.conditions(opening).await;
+        guard::check_on_gpu(self.round, &report.facts)?;
+        // The tool's time is mostly not its repeats', so there is no window to count energy over.
+        let report = RoundReport { canary_passed: canary.passed, neighbours, ..report };
+        report::complete(
+            self.site,
+            self.round,
+            self.program,
+            report,
+            Window { origin, measured: None },
+            conditions,
+        )
+        .await
+        .map(Ok)
     }
 }

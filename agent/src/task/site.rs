@@ -1,4 +1,4 @@
-//! Where an attempt works: the machine to itself, a scratch folder and the processes that it started.
+//! Where an attempt works: its share of the machine, a scratch folder and the processes that it started.
 
 use std::{
     fs::File,
@@ -6,15 +6,26 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use regatta_shared::{digest::Digest, model::ModelFile, task::Round};
+use regatta_host::Host;
+use regatta_shared::{
+    digest::Digest,
+    hardware::{Accelerator, Hardware},
+    model::ModelFile,
+    task::{Round, Task},
+};
+use tempfile::TempDir;
 
-use super::Process;
+use super::{
+    Process,
+    crew::{Crew, Seat},
+};
 use crate::{
     Machine,
     builds::Invocation,
     locked,
+    monitor::{MemoryLimits, Monitor},
     progress::Reporter,
-    provision::{cache::Turn, download::Fetcher},
+    provision::download::Fetcher,
 };
 
 /// Choosing a pre-tokenizer starts many servers. The last ones tell how it ended.
@@ -24,7 +35,12 @@ pub(crate) struct Site {
     pub(crate) machine: Arc<Machine>,
     pub(crate) progress: Reporter,
     processes: Mutex<Vec<Arc<Process>>>,
-    turn: Turn,
+    pub(super) monitor: Monitor,
+    /// The GPU that it is pinned to.
+    device: Option<String>,
+    folder: TempDir,
+    seat: Mutex<Option<Seat>>,
+    crew: Arc<Crew>,
 }
 
 /// A verified file in the cache, which the scratch folder links to under its name.
@@ -35,13 +51,70 @@ pub(crate) struct LocalFile {
 }
 
 impl Site {
-    pub(super) fn new(machine: Arc<Machine>, turn: Turn, progress: Reporter) -> Self {
-        Self { machine, progress, processes: Mutex::default(), turn }
+    pub(super) async fn new(
+        machine: Arc<Machine>,
+        crew: Arc<Crew>,
+        seat: Seat,
+        task: &Task,
+        progress: Reporter,
+    ) -> std::io::Result<Self> {
+        let (device, guard) = match task {
+            Task::Round(round) => (round.device.clone(), round.guard),
+            Task::Preparation(_) => Default::default(),
+        };
+        let limits = MemoryLimits {
+            reserve_bytes: machine.reserve_bytes(&crew.hardware),
+            engine_bytes: guard.memory_limit_mib.map(|mib| u64::from(mib) << 20),
+        };
+        let reach = within_reach(&crew.hardware, device.as_deref())
+            .iter()
+            .map(|gpu| gpu.id.clone())
+            .collect();
+        let monitor =
+            Monitor::start(crew.hardware.clone(), reach, limits, crew.engines.clone()).await?;
+        let (folder, seat) = (TempDir::new_in(&crew.turn.folder)?, Mutex::new(Some(seat)));
+        Ok(Self {
+            machine,
+            progress,
+            processes: Mutex::default(),
+            monitor,
+            device,
+            folder,
+            seat,
+            crew,
+        })
+    }
+
+    /// As it was when the attempt began.
+    pub(crate) fn hardware(&self) -> &Hardware {
+        &self.crew.hardware
+    }
+
+    /// The GPUs that its engine may use.
+    pub(crate) fn gpus(&self) -> Vec<&Accelerator> {
+        within_reach(self.hardware(), self.device.as_deref())
+    }
+
+    /// The variables that keep its engine to those. With nothing to enforce, the owner's own stand.
+    pub(crate) fn pins(&self) -> Vec<(&'static str, Option<String>)> {
+        let is_confined = self.device.is_some() || self.machine.excludes_devices();
+        if is_confined { Host::this().pin(self.hardware(), &self.gpus()) } else { Vec::new() }
+    }
+
+    /// Waits until the rounds on the other devices are ready too, and returns what they are.
+    pub(super) async fn start_together(&self, round: &Round) -> Vec<String> {
+        let Some(seat) = locked(&self.seat).take() else { return Vec::new() };
+        let device = self.device.as_deref().unwrap_or_default();
+        seat.start_together(format!(
+            "{device}: {}, {}, {}",
+            round.model, round.engine.label, round.workload.name
+        ))
+        .await
     }
 
     /// Its own files start with a dot, which no model's file does.
     pub(crate) fn folder(&self) -> &Path {
-        self.turn.folder.path()
+        self.folder.path()
     }
 
     pub(crate) fn fetcher(&self) -> Fetcher<'_> {
@@ -89,20 +162,35 @@ impl Site {
         invocation.command.current_dir(self.folder());
         let process = Arc::new(Process::spawn(invocation, stdout)?);
         locked(&self.processes).push(process.clone());
+        self.monitor.watch(process.clone());
+        let (monitor, started) = (self.monitor.clone(), process.clone());
+        tokio::spawn(async move {
+            started.id().await.into_iter().for_each(|id| monitor.follow(vec![id]))
+        });
         Ok(process)
+    }
+
+    pub(super) async fn stop_engines(&self) {
+        let processes = locked(&self.processes).clone();
+        for process in processes {
+            process.stop().await;
+        }
     }
 
     /// Stops whatever still runs, gives the machine up, and returns what the processes wrote.
     pub(super) async fn clear(self) -> String {
         self.progress.phase("stopping");
+        locked(&self.seat).take();
+        self.stop_engines().await;
         let processes = std::mem::take(&mut *locked(&self.processes));
-        for process in &processes {
-            process.stop().await;
-        }
         let logs = processes[processes.len().saturating_sub(LOGS_KEPT)..].iter();
         let log: String = logs
             .map(|process| format!("$ {}\n{}", process.command_line(), process.log()))
             .collect();
         log.replace(&format!("{}/", self.folder().display()), "")
     }
+}
+
+fn within_reach<'a>(hardware: &'a Hardware, device: Option<&str>) -> Vec<&'a Accelerator> {
+    hardware.gpus().filter(|gpu| device.is_none_or(|id| gpu.id == id)).collect()
 }

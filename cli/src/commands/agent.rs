@@ -1,4 +1,4 @@
-use regatta_agent::{Agent, Allowed, Config, Policy};
+use regatta_agent::{Agent, Allowed, Config, Pause, Policy};
 use regatta_shared::{machine::check_label, text::Invalid};
 
 use crate::{places, session::Fleet, signals};
@@ -29,20 +29,40 @@ pub(super) struct Args {
     /// Let plans run an archive from this URL, which may end in *. llama.cpp's releases are always allowed
     #[arg(long = "allow-archive", value_name = "URL")]
     archives: Vec<String>,
+    /// Keep this GPU out of every job's reach. `regatta probe` gives the ids
+    #[arg(long = "exclude-device", value_name = "ID")]
+    excluded_devices: Vec<String>,
+    /// Stop an engine when less RAM than this is available. By default a twentieth, from 256 to 6144
+    #[arg(long, value_name = "MIB")]
+    reserve_mib: Option<u32>,
     #[command(flatten)]
     fleet: Fleet,
 }
 
 pub(super) async fn run(
-    Args { name, labels, endpoints, key_variables, variables, images, archives, fleet }: Args,
+    Args {
+        name,
+        labels,
+        endpoints,
+        key_variables,
+        variables,
+        images,
+        archives,
+        excluded_devices,
+        reserve_mib,
+        fleet,
+    }: Args,
 ) -> anyhow::Result<()> {
     let connection = fleet.connect()?;
     let config = Config {
-        name: name.unwrap_or_else(|| regatta_host::probe().hostname),
+        name: name.unwrap_or_else(regatta_host::hostname),
         labels: labels.into_iter().collect(),
         cache: places::cache()?,
         policy: Policy::Only(Allowed { endpoints, key_variables, variables, images, archives }),
         own_builds: places::own_builds()?,
+        pause: Some(Pause::in_home(&places::home()?)),
+        excluded_devices,
+        reserve_bytes: reserve_mib.map(|mib| u64::from(mib) << 20),
     };
     Agent::new(config, connection).await?.run(signals::stop_requested()?).await
 }

@@ -25,6 +25,7 @@ fn as_json(AgentStatus { agent, online, last_seen_ms, run }: &AgentStatus) -> Va
     json!({
         "name": agent.name,
         "online": online,
+    "paused": agent.inventory.paused,
         "last_seen_at": render::timestamp(*last_seen_ms),
         "run": run,
         "labels": agent.labels,
@@ -43,6 +44,7 @@ fn draw(agents: &[AgentStatus]) -> String {
         let state = match (online, run) {
             (false, _) => format!("offline since {}", render::local_time(*last_seen_ms)),
             (true, Some(run)) => format!("running {run}"),
+            (true, None) if agent.inventory.paused => "paused".to_owned(),
             (true, None) => "idle".to_owned(),
         };
         let labels: Vec<_> =

@@ -52,7 +52,7 @@ fn draw(spec: &RunSpec, preview: &Preview, notices: &[String]) -> String {
     table.row(["agent", "model", "engine", "workload", "build"]);
     for job in &preview.jobs {
         table.row([
-            &job.agent,
+            &crate::render::place(&job.agent, job.device.as_deref()),
             &job.model,
             &job.engine_label,
             &job.workload,

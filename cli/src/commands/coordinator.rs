@@ -50,7 +50,7 @@ pub(super) async fn run(Args { listen, quota_gib, database }: Args) -> anyhow::R
         .with_context(|| format!("cannot listen on {listen}"))?;
     let address = listener.local_addr()?;
     let host = listen.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
-    let names = [host.to_owned(), regatta_host::probe().hostname];
+    let names = [host.to_owned(), regatta_host::hostname()];
     let (stop, serve) = (signals::stop_requested()?, coordinator.serve(listener, &names)?);
     tracing::info!("listening on {address}");
     stop.run_until_cancelled(serve).await.unwrap_or(Ok(()))

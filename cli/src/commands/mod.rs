@@ -3,13 +3,16 @@
 mod agent;
 mod agents;
 mod bench;
+mod cache;
 mod cancel;
 mod check;
 mod compare;
 mod coordinator;
 mod engine;
+mod estimate;
 mod init;
 mod logs;
+mod pause;
 mod plans;
 mod probe;
 mod quickstart;
@@ -51,6 +54,8 @@ enum Command {
     Show(show::Args),
     /// Set results against a baseline, with a verdict on each
     Compare(compare::Args),
+    /// Project a run's decode speed onto hardware that you do not have
+    Estimate(estimate::Args),
     /// List runs, newest first
     Runs(runs::Args),
     /// Print what a run's engines logged
@@ -61,6 +66,8 @@ enum Command {
     Agents(agents::Args),
     /// Show this machine's hardware
     Probe(probe::Args),
+    /// List or prune the engines and models on this machine
+    Cache(cache::Args),
     /// Offer engine builds of your own
     #[command(subcommand)]
     Engine(engine::Command),
@@ -68,6 +75,10 @@ enum Command {
     Coordinator(coordinator::Args),
     /// Offer this machine to a fleet
     Agent(agent::Args),
+    /// Have this machine's agent take no more work
+    Pause,
+    /// Have it take work again
+    Resume,
     /// Make tokens for a fleet
     #[command(subcommand)]
     Token(token::Command),
@@ -91,6 +102,10 @@ impl Cli {
             Command::Plans(args) => plans::run(&args),
             Command::Init(args) => init::run(args),
             Command::Engine(command) => engine::run(command).await,
+            Command::Estimate(args) => estimate::run(args).await,
+            Command::Cache(args) => cache::run(args).await,
+            Command::Pause => pause::run(true),
+            Command::Resume => pause::run(false),
             Command::Show(args) => show::run(args).await,
             Command::Compare(args) => compare::run(args).await,
             Command::Runs(args) => runs::run(args).await,

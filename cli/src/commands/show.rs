@@ -1,5 +1,7 @@
 use regatta_proto::v1;
-use regatta_shared::{compare::Comparison, result::JobResult, run::Status, sample::Sample, text};
+use regatta_shared::{
+    compare::Comparison, result::JobResult, run::Status, sample::Sample, telemetry::Point, text,
+};
 use serde::Serialize;
 
 use crate::{
@@ -25,6 +27,9 @@ pub(super) struct Args {
     /// Print every request's raw sample, as JSON Lines
     #[arg(long, group = "view")]
     samples: bool,
+    /// Print each round's timeline of memory, CPU, GPU and power, as JSON Lines
+    #[arg(long, group = "view")]
+    telemetry: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -61,6 +66,9 @@ impl<'a> Report<'a> {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let session = Session::open(&args.fleet).await?;
+    if args.telemetry {
+        return telemetry(&session, args.run).await;
+    }
     if args.samples {
         return samples(&session, args.run).await;
     }
@@ -90,24 +98,33 @@ pub(super) async fn print(session: &Session, run: &str, format: &Format) -> anyh
 }
 
 async fn samples(session: &Session, run: String) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct Line<'a> {
-        job: &'a str,
-        round: u32,
-        #[serde(flatten)]
-        sample: Sample,
-    }
     let mut batches = session
         .call(session.runs().read_samples(v1::ReadSamplesRequest { run, job: None }))
         .await?;
     while let Some(batch) = session.next(&mut batches).await? {
-        for sample in read::<Vec<Sample>, _>(batch.samples)? {
-            render::print(&serde_json::to_string(&Line {
-                job: &batch.job,
-                round: batch.round,
-                sample,
-            })?)?;
-        }
+        print_lines::<Sample>(&batch.job, batch.round, read(batch.samples)?)?;
     }
     Ok(())
+}
+
+async fn telemetry(session: &Session, run: String) -> anyhow::Result<()> {
+    let mut rounds = session
+        .call(session.runs().read_telemetry(v1::ReadTelemetryRequest { run, job: None }))
+        .await?;
+    while let Some(round) = session.next(&mut rounds).await? {
+        print_lines::<Point>(&round.job, round.round, read(round.points)?)?;
+    }
+    Ok(())
+}
+
+fn print_lines<T: Serialize>(job: &str, round: u32, rows: Vec<T>) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a, T> {
+        job: &'a str,
+        round: u32,
+        #[serde(flatten)]
+        row: T,
+    }
+    rows.into_iter()
+        .try_for_each(|row| render::print(&serde_json::to_string(&Line { job, round, row })?))
 }

@@ -66,7 +66,7 @@ impl PlanText {
         let stem = Path::new(&self.origin).file_stem().unwrap_or_default().to_string_lossy();
         let name =
             plan.name.unwrap_or_else(|| text::shorten(&text::one_line(&stem), limits::NAME_CHARS));
-        let Plan { rounds, agents, canary, .. } = plan;
+        let Plan { rounds, agents, canary, devices, side_by_side, guard, .. } = plan;
         let spec = RunSpec {
             name,
             rounds,
@@ -75,6 +75,9 @@ impl PlanText {
             engines,
             workloads,
             canary,
+            devices,
+            side_by_side,
+            guard,
             plan: self.text.clone(),
         };
         spec.check()?;

@@ -114,8 +114,13 @@ impl Freezer<'_> {
                 return Ok((path, name));
             }
             Reference::Url(url) => {
+                let name = url
+                    .path()
+                    .rsplit('/')
+                    .next()
+                    .filter(|it| it.starts_with(char::is_alphanumeric));
                 let file = ModelFile {
-                    name: "the data set".into(),
+                    name: name.unwrap_or("the data set").into(),
                     size_bytes: None,
                     digest: None,
                     url: Some(url.to_string()),

@@ -12,7 +12,11 @@ pub(crate) fn draw(comparisons: &[Comparison]) -> String {
     let name = |it: &Side| {
         format!(
             "{} / {} / {} / {} (job {})",
-            it.agent, it.model, it.engine_label, it.workload, it.job
+            super::place(&it.agent, it.device.as_deref()),
+            it.model,
+            it.engine_label,
+            it.workload,
+            it.job
         )
     };
     let draw = |it: &Comparison| {

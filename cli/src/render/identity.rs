@@ -1,7 +1,7 @@
 //! One result in full: what exactly ran, every metric, and what was generated.
 
 use regatta_shared::{
-    metrics::Figure,
+    metrics::{Figure, Metric},
     result::JobResult,
     settings,
     text::{self, figure},
@@ -25,6 +25,9 @@ pub(crate) fn details(result: &JobResult) -> String {
         [facts.version, facts.commit].into_iter().flatten().collect::<Vec<_>>().join(", commit ");
     let lines = [
         ("machine", Some(machine(&result.hardware))),
+        ("snapshot", Some(result.hardware.snapshot.clone())),
+        ("pinned to", result.device.clone()),
+        ("beside", Some(result.neighbours.join("; "))),
         ("model", result.model_origin.clone().or(facts.served_model)),
         ("sha256", result.model_sha256.clone()),
         ("converted", recipe),
@@ -34,6 +37,24 @@ pub(crate) fn details(result: &JobResult) -> String {
         ("device", facts.device),
         ("features", Some(facts.cpu_features.join(" "))),
         ("in effect", Some(settings::describe(&facts.settings))),
+        (
+            "buffers",
+            Some(
+                facts
+                    .buffers
+                    .iter()
+                    .map(|(kind, size)| format!("{kind} {}", text::bytes(*size)))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ),
+        ),
+        (
+            "peak",
+            result
+                .peak
+                .as_ref()
+                .map(|it| format!("{} GB/s ({})", figure(it.bandwidth_gb_s), it.source)),
+        ),
         ("variables", Some(settings::describe(&result.env))),
         ("command", facts.command),
         ("canary", result.canary.as_ref().map(|canary| format!("{} passed", canary.passed))),
@@ -82,13 +103,16 @@ fn heading(it: &JobResult) -> String {
 
 fn metrics(result: &JobResult) -> String {
     let shown = |value: Option<f64>| value.map_or(UNKNOWN.to_owned(), figure);
+    let own = |metric: &Metric, value: f64| {
+        if metric.as_str().ends_with("_bytes") { text::bytes(value as u64) } else { figure(value) }
+    };
     let mut table = Table::new("<>>>>>><");
     table.row(["", "value/p50", "95% interval", "mean", "p90", "p99", "count", "measured by"]);
     for (metric, source) in &result.sources {
         let interval = result
             .intervals
             .get(metric)
-            .map(|it| format!("{}-{}", figure(it.low), figure(it.high)));
+            .map(|it| format!("{}-{}", own(metric, it.low), own(metric, it.high)));
         let spread = match result.metrics.get(metric) {
             Some(Figure::Distribution(it)) => {
                 [shown(it.mean), shown(it.p90), shown(it.p99), it.count.to_string()]
@@ -97,7 +121,7 @@ fn metrics(result: &JobResult) -> String {
         };
         let start = [
             metric.to_string(),
-            shown(result.headline(*metric)),
+            result.headline(*metric).map_or(UNKNOWN.to_owned(), |value| own(metric, value)),
             interval.unwrap_or(UNKNOWN.into()),
         ];
         table.row(start.into_iter().chain(spread).chain([source.to_string()]));

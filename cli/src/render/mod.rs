@@ -7,7 +7,7 @@ mod table;
 
 use std::io::{self, Write as _};
 
-use regatta_shared::{machine::Hardware, text};
+use regatta_shared::{hardware::Hardware, text};
 use serde::Serialize;
 
 pub(crate) use self::table::Table;
@@ -69,18 +69,23 @@ pub(crate) fn local_time(milliseconds: i64) -> String {
     zoned.map_or(UNKNOWN.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M").to_string())
 }
 
+/// An agent, with the device if a job is pinned to one.
+pub(crate) fn place(agent: &str, device: Option<&str>) -> String {
+    device.map_or(agent.to_owned(), |device| format!("{agent} {device}"))
+}
+
 /// A machine in a line: its CPU, memory and GPUs.
 pub(crate) fn machine(hardware: &Hardware) -> String {
     let cpu = hardware.cpu.model.as_deref().unwrap_or(&hardware.arch);
     let cores = text::counted(hardware.cpu.logical_cores, "core");
-    let gpus =
-        hardware.accelerators.chunk_by(|a, b| a.name == b.name).map(|same| match same.len() {
-            1 => format!(", {}", same[0].name),
-            count => format!(", {count} x {}", same[0].name),
-        });
+    let usable: Vec<_> = hardware.gpus().collect();
+    let gpus = usable.chunk_by(|a, b| a.name == b.name).map(|same| match same.len() {
+        1 => format!(", {}", same[0].name),
+        count => format!(", {count} x {}", same[0].name),
+    });
     format!(
         "{cpu}, {cores}, {}{}",
-        text::bytes(hardware.memory.total_bytes),
+        hardware.memory.total_bytes.map_or(UNKNOWN.to_owned(), text::bytes),
         gpus.collect::<String>()
     )
 }

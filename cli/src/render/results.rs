@@ -79,9 +79,7 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
                     requests.failed,
                     requests.failed + requests.completed + requests.cut_off
                 ),
-                result
-                    .headline(Metric::PeakMemory)
-                    .map_or(UNKNOWN.into(), |it| text::bytes(it as u64)),
+                memory(result),
                 ratio.unwrap_or(if is_baseline { "base" } else { UNKNOWN }.into()),
             ];
             let figures = columns.iter().map(|column| column[row].clone());
@@ -91,7 +89,10 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
         page += &table.draw();
     }
 
-    let mut lines = String::new();
+    let mut lines: String = measured
+        .iter()
+        .filter_map(|it| Some(paragraph("limits: ", &format!("{}: {}", names.of(it), limits(it)?))))
+        .collect();
     for result in results {
         if let Some(it) = about(result) {
             let baseline = results.iter().find(|other| other.job == it.baseline.job);
@@ -105,6 +106,33 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
         }
     }
     if lines.is_empty() { page } else { page + "\n" + &lines }
+}
+
+fn memory(result: &JobResult) -> String {
+    let kind = match result.sources.get(&Metric::PeakMemory) {
+        Some(Source::DeviceMemory) => " GPU",
+        Some(Source::RamDrop) => " drop",
+        _ => "",
+    };
+    result
+        .headline(Metric::PeakMemory)
+        .map_or(UNKNOWN.into(), |size| text::bytes(size as u64) + kind)
+}
+
+/// How near its ceilings it ran, and on how much energy.
+fn limits(result: &JobResult) -> Option<String> {
+    let share = |what, share, ceiling| {
+        let (share, ceiling) = (result.headline(share)?, result.headline(ceiling)?);
+        Some(format!("{what} at {:.0}% of a possible {} tok/s", 100.0 * share, figure(ceiling)))
+    };
+    let energy =
+        result.headline(Metric::TokensPerJoule).zip(result.sources.get(&Metric::TokensPerJoule));
+    let parts = [
+        share("decode", Metric::DecodeShare, Metric::DecodeCeiling),
+        share("prefill", Metric::PrefillShare, Metric::PrefillCeiling),
+        energy.map(|(tokens, scope)| format!("{} tokens a joule ({scope})", figure(tokens))),
+    ];
+    parts.into_iter().flatten().reduce(|all, part| format!("{all}; {part}"))
 }
 
 /// One metric of each result, padded so that the values and the intervals both line up.
@@ -207,7 +235,7 @@ impl Names {
 
     /// The rest, which they share.
     fn common(&self, result: &JobResult) -> Option<String> {
-        let agent = format!("on {} ({})", result.agent, super::machine(&result.hardware));
+        let agent = format!("on {} ({})", parts(result)[0], super::machine(&result.hardware));
         let shared =
             [(1, result.model.clone()), (2, format!("with {}", result.engine_label)), (0, agent)];
         let shared: Vec<_> =
@@ -216,6 +244,11 @@ impl Names {
     }
 }
 
-fn parts(result: &JobResult) -> [&str; 4] {
-    [&result.agent, &result.model, &result.engine_label, &result.workload]
+fn parts(result: &JobResult) -> [String; 4] {
+    [
+        super::place(&result.agent, result.device.as_deref()),
+        result.model.clone(),
+        result.engine_label.clone(),
+        result.workload.clone(),
+    ]
 }

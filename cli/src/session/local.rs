@@ -85,6 +85,9 @@ impl Local {
             cache: places::cache()?,
             policy: Policy::Open,
             own_builds: places::own_builds()?,
+            pause: None,
+            excluded_devices: Vec::new(),
+            reserve_bytes: None,
         };
         let agent = Agent::new(config, self.connect()).await?;
         let (mut online, stop) = (agent.online(), CancellationToken::new());

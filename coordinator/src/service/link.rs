@@ -1,6 +1,6 @@
 //! One agent's connection: it hears that the agent is ready and hands it a task at once.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use regatta_proto::v1::{self, link_request, link_response};
 use regatta_shared::{
@@ -58,13 +58,15 @@ impl Link {
                 biased;
                 message = self.inbox.message() => {
                     let Some(message) = message? else { return Ok(()) };
-                    say(self.answer(message).await?).await?;
+                    for answer in self.answer(message).await? {
+                        say(answer).await?;
+                    }
                     deadline = Instant::now() + SILENCE;
                 }
                 () = sleep_until(deadline) => return Err(silent(SILENCE)),
                 _ = changes.changed(), if self.ready => {}
             }
-            if self.ready {
+            if self.ready && !self.agent.inventory.paused {
                 changes.mark_unchanged();
                 if let Some(assignment) = self.store.claim(&self.agent.name).await? {
                     self.ready = false;
@@ -75,35 +77,36 @@ impl Link {
     }
 
     /// Every message is answered, which is how the agent knows that the link is alive.
-    async fn answer(&mut self, message: v1::LinkRequest) -> Result<link_response::Kind, Status> {
+    async fn answer(
+        &mut self,
+        message: v1::LinkRequest,
+    ) -> Result<Vec<link_response::Kind>, Status> {
         let became_ready = matches!(message.kind, Some(link_request::Kind::Ready(_)));
         let mut has_changed = became_ready;
-        let mut answer = link_response::Kind::Heartbeat(link_response::Heartbeat {});
+        let mut answers = vec![link_response::Kind::Heartbeat(link_response::Heartbeat {})];
         match message.kind {
             Some(link_request::Kind::Ready(ready)) => self.agent.inventory = read(ready.inventory)?,
             Some(link_request::Kind::Heartbeat(beat)) => {
                 if let Some(inventory) = read(beat.inventory)? {
                     (self.agent.inventory, has_changed) = (inventory, true);
                 }
-                let (attempt, progress): (Option<String>, Option<Progress>) =
-                    (read(beat.attempt)?, read(beat.progress)?);
-                if let Some(attempt) = attempt
-                    && !self.store.progress(&attempt, progress.as_ref()).await?
-                {
-                    answer = link_response::Kind::Cancel(attempt);
+                for (attempt, progress) in read::<BTreeMap<String, Progress>, _>(beat.attempts)? {
+                    if !self.store.progress(&attempt, Some(&progress)).await? {
+                        answers.push(link_response::Kind::Cancel(attempt));
+                    }
                 }
             }
             _ => {}
         }
         let name = &self.agent.name;
-        if !self.store.see(name, &self.id, has_changed.then_some(&self.agent)).await? {
+        if !self.store.see(&self.agent, &self.id, has_changed).await? {
             return Err(Status::unavailable("a newer link has replaced this one"));
         }
         if became_ready {
             self.store.release(name).await?;
             self.ready = true;
         }
-        Ok(answer)
+        Ok(answers)
     }
 }
 

@@ -3,10 +3,11 @@ use std::time::Duration;
 use regatta_proto::v1::{self, run_service_server::RunService};
 use regatta_shared::{
     compare::{self, Options},
+    estimate::Target,
     jobs, limits,
     machine::AgentStatus,
     preview::Preview,
-    run::RunSpec,
+    run::{RunSpec, Status},
     selector,
     text::Invalid,
     wire::{self, Wire as _},
@@ -34,6 +35,7 @@ impl RunService for Coordinator {
     type WatchRunStream = Stream<v1::WatchRunResponse>;
     type ReadLogsStream = Stream<v1::ReadLogsResponse>;
     type ReadSamplesStream = Stream<v1::ReadSamplesResponse>;
+    type ReadTelemetryStream = Stream<v1::ReadTelemetryResponse>;
 
     async fn preview_run(
         &self,
@@ -147,6 +149,44 @@ impl RunService for Coordinator {
         }
         let comparisons = compare::compare(&runs, options).into_wire();
         Ok(Response::new(v1::CompareRunsResponse { comparisons }))
+    }
+
+    async fn estimate_run(
+        &self,
+        request: Request<v1::EstimateRunRequest>,
+    ) -> Reply<v1::EstimateRunResponse> {
+        let request = request.into_inner();
+        let target =
+            Target::new(request.device.as_deref(), request.bandwidth_gb_s).map_err(Error::from)?;
+        let run = self.store.find_run(&request.run).await?;
+        let results = self.store.results(&run, 0, limits::JOBS).await?;
+        let succeeded = results.iter().filter(|result| result.status == Status::Succeeded);
+        let estimates: Vec<_> =
+            succeeded.map(|result| target.estimate(&run, result, request.active_bytes)).collect();
+        Ok(Response::new(v1::EstimateRunResponse {
+            device: target.name,
+            peak: target.peak.into_wire(),
+            estimates: estimates.into_wire(),
+        }))
+    }
+
+    async fn read_telemetry(
+        &self,
+        request: Request<v1::ReadTelemetryRequest>,
+    ) -> Reply<Self::ReadTelemetryStream> {
+        let (store, request) = (self.store.clone(), request.into_inner());
+        let attempts =
+            store.attempts(&store.find_run(&request.run).await?, request.job.as_deref()).await?;
+        stream(|outbox| async move {
+            for attempt in attempts {
+                let Some((job, round)) = attempt.job.clone().zip(attempt.counted_round) else {
+                    continue;
+                };
+                let points = store.timeline(&attempt).await?.into_wire();
+                outbox.send(v1::ReadTelemetryResponse { job, round, points }).await?;
+            }
+            Ok(())
+        })
     }
 
     async fn read_logs(

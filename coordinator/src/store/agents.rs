@@ -15,8 +15,8 @@ impl Store {
     pub(crate) async fn register(&self, agent: &Agent, instance: &str, link: &str) -> Result<()> {
         let registered = self
             .sql(
-                "INSERT INTO agents (name, agent, instance, link, seen_ms)
-                 VALUES ($1, $2, $3, $4, {now})
+                "INSERT INTO agents (name, agent, instance, link, seen_ms, available_ms)
+                 VALUES ($1, $2, $3, $4, {now}, {now})
                  ON CONFLICT (name) DO UPDATE SET agent = $2, instance = $3, link = $4, seen_ms = {now}
                  WHERE agents.instance = $3 OR agents.link IS NULL OR agents.seen_ms < {now} - $5",
             )
@@ -36,17 +36,19 @@ impl Store {
         Ok(())
     }
 
-    /// Notes that the agent is alive, and what it says of itself if that has changed.
+    /// Notes that the agent is alive, and what it says of itself if that `has_changed`.
     /// False if `link` is no longer its connection.
-    pub(crate) async fn see(&self, name: &str, link: &str, now: Option<&Agent>) -> Result<bool> {
+    pub(crate) async fn see(&self, agent: &Agent, link: &str, has_changed: bool) -> Result<bool> {
         let seen = self
             .sql(
-                "UPDATE agents SET seen_ms = {now}, agent = COALESCE($3, agent)
+                "UPDATE agents SET seen_ms = {now}, agent = COALESCE($3, agent),
+                    available_ms = CASE WHEN $4 = 1 THEN available_ms ELSE {now} END
                  WHERE name = $1 AND link = $2",
             )
-            .bind(name)
+            .bind(&agent.name)
             .bind(link)
-            .bind(now.map(json).transpose()?)
+            .bind(has_changed.then(|| json(agent)).transpose()?)
+            .bind(i64::from(agent.inventory.paused))
             .execute(&self.pool)
             .await?;
         Ok(seen.rows_affected() == 1)
@@ -62,10 +64,10 @@ impl Store {
     pub(crate) async fn agents(&self, after: &str, limit: usize) -> Result<Vec<AgentStatus>> {
         let rows = self
             .sql(
-                "SELECT a.agent, a.seen_ms, w.run,
+                "SELECT a.agent, a.seen_ms,
+                    (SELECT MIN(run) FROM attempts WHERE agent = a.name AND state = 'running') AS run,
                     CASE WHEN a.link IS NOT NULL AND a.seen_ms >= {now} - $3 THEN 1 ELSE 0 END AS online
-                 FROM agents a LEFT JOIN attempts w ON w.agent = a.name AND w.state = 'running'
-                 WHERE a.name > $1 ORDER BY a.name LIMIT $2",
+                 FROM agents a WHERE a.name > $1 ORDER BY a.name LIMIT $2",
             )
             .bind(after)
             .bind(bigint(limit))

@@ -64,12 +64,13 @@ impl Store {
     /// The agent holds no attempt, so one that it was given is lost, and its task is tried again.
     pub(crate) async fn release(&self, agent: &str) -> Result<()> {
         let query = self.sql("SELECT id FROM attempts WHERE agent = $1 AND state = 'running'");
-        let Some(row) = query.bind(agent).fetch_optional(&self.pool).await? else { return Ok(()) };
-        let Some((mut tx, attempt)) = self.lock_attempt(&row.text("id")?).await? else {
-            return Ok(());
-        };
-        self.lost(&mut tx, &attempt).await?;
-        self.commit(tx).await
+        for row in query.bind(agent).fetch_all(&self.pool).await? {
+            if let Some((mut tx, attempt)) = self.lock_attempt(&row.text("id")?).await? {
+                self.lost(&mut tx, &attempt).await?;
+                self.commit(tx).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) async fn cancel(&self, run: &str) -> Result<()> {
@@ -99,14 +100,15 @@ impl Store {
                 "SELECT DISTINCT j.run, j.agent
                  FROM jobs j JOIN agents a ON a.name = j.agent JOIN runs r ON r.id = j.run
                  WHERE j.status IN ('queued', 'running')
-                    AND a.seen_ms <= {now} - $1 AND r.created_ms <= {now} - $1",
+                    AND a.available_ms <= {now} - $1 AND r.created_ms <= {now} - $1",
             )
             .bind(bigint(wait.as_millis()))
             .fetch_all(&self.pool)
             .await?;
         for row in rows {
             let agent = row.text("agent")?;
-            let reason = format!("agent {agent} was offline for {} minutes", wait.as_secs() / 60);
+            let reason =
+                format!("agent {agent} was offline or paused for {} minutes", wait.as_secs() / 60);
             self.fail_jobs_of(&agent, &row.text("run")?, &reason).await?;
         }
         Ok(())

@@ -9,13 +9,15 @@ use regatta_shared::{
     task::{Assignment, Preparation, Prepared, Round, Task},
 };
 
+use sqlx::any::AnyRow;
+
 use super::{Columns as _, Store, Tx, bigint, json, runs::job_id};
 use crate::error::{Error, Result};
 
 /// The agent's next task: from the oldest run, in that run's order. Rounds wait for all of the
 /// run's preparations, so that they keep their interleaving.
 const NEXT_TASK: &str = "
-    SELECT t.run, t.number, t.job, t.round, t.attempts FROM tasks t
+    SELECT t.run, t.number, t.job, t.round, t.attempts, t.device FROM tasks t
     WHERE t.state = 'queued' AND (
         t.agent = $1 AND NOT EXISTS (
             SELECT 1 FROM tasks p
@@ -25,6 +27,13 @@ const NEXT_TASK: &str = "
             WHERE j.run = t.run AND j.preparation = t.number AND j.agent = $1
                 AND j.status IN ('queued', 'running')))
     ORDER BY t.queued_ms, t.run, t.number LIMIT 1";
+
+/// The next round of this run on a device of the agent that is idle.
+const NEXT_BESIDE: &str = "
+    SELECT run, number, job, round, attempts, device FROM tasks
+    WHERE state = 'queued' AND agent = $1 AND run = $2 AND device NOT IN (
+        SELECT device FROM attempts WHERE agent = $1 AND state = 'running')
+    ORDER BY number LIMIT 1";
 
 impl Store {
     /// Stores a run with its jobs and tasks, and returns its id.
@@ -68,15 +77,15 @@ impl Store {
                 None => format!("preparing {}", spec.models[sources[number].0].name),
             };
             self.sql(
-                "INSERT INTO tasks (run, number, job, round, agent, title, queued_ms, state)
-                 SELECT id, $2, $3, $4, $5, $6, created_ms, 'queued' FROM runs WHERE id = $1",
+                "INSERT INTO tasks (run, number, job, round, agent, title, device, queued_ms, state)
+                 SELECT id, $2, $3, $4, $5, $6, $7, created_ms, 'queued' FROM runs WHERE id = $1",
             )
             .bind(&run)
             .bind(bigint(number))
             .bind(round.map(|(job, _)| bigint(job)))
             .bind(round.map(|(_, round)| bigint(round)))
             .bind(round.map(|(job, _)| jobs[job].agent.clone()))
-            .bind(title)
+            .bind(title).bind(round.and_then(|(job, _)| jobs[job].device.clone()))
             .execute(&mut *tx)
             .await?;
         }
@@ -119,7 +128,29 @@ impl Store {
         else {
             return Ok(None);
         };
-        let (task, number) = (next.number::<i64>("number")?, next.number::<i64>("attempts")? + 1);
+        let spec = self.spec_in(&mut *tx, &run).await?;
+        let mut assignment = self.start_attempt(&mut tx, agent, &spec, &next).await?;
+        while spec.side_by_side && next.maybe_text("device")?.is_some() {
+            let Some(other) =
+                self.sql(NEXT_BESIDE).bind(agent).bind(&run).fetch_optional(&mut *tx).await?
+            else {
+                break;
+            };
+            assignment.beside.push(self.start_attempt(&mut tx, agent, &spec, &other).await?);
+        }
+        self.commit(tx).await?;
+        Ok(Some(assignment))
+    }
+
+    async fn start_attempt(
+        &self,
+        tx: &mut Tx,
+        agent: &str,
+        spec: &RunSpec,
+        row: &AnyRow,
+    ) -> Result<Assignment> {
+        let (run, task, number) =
+            (row.text("run")?, row.number::<i64>("number")?, row.number::<i64>("attempts")? + 1);
         let attempt = format!("{run}.{task}.{number}");
         self.sql(
             "UPDATE tasks SET state = 'running', attempts = $3 WHERE run = $1 AND number = $2",
@@ -127,31 +158,28 @@ impl Store {
         .bind(&run)
         .bind(task)
         .bind(number)
-        .execute(&mut *tx)
+        .execute(&mut **tx)
         .await?;
         self.sql(
-            "INSERT INTO attempts (id, run, task, number, agent, state, started_ms)
-             VALUES ($1, $2, $3, $4, $5, 'running', {now})",
+            "INSERT INTO attempts (id, run, task, number, agent, device, state, started_ms)
+             VALUES ($1, $2, $3, $4, $5, $6, 'running', {now})",
         )
         .bind(&attempt)
         .bind(&run)
         .bind(task)
         .bind(number)
         .bind(agent)
-        .execute(&mut *tx)
+        .bind(row.maybe_text("device")?.unwrap_or_default())
+        .execute(&mut **tx)
         .await?;
-        let spec = self.spec_in(&mut *tx, &run).await?;
-        let task = match next.maybe_number("job")? {
+        let task = match row.maybe_number("job")? {
             Some(job) => {
-                let seed = format!("{run} {} {number}", next.number::<u32>("round")?);
-                Task::Round(Box::new(self.start_round(&mut tx, &run, &spec, job, seed).await?))
+                let seed = format!("{run} {} {number}", row.number::<u32>("round")?);
+                Task::Round(Box::new(self.start_round(tx, &run, spec, job, seed).await?))
             }
-            None => {
-                Task::Preparation(Box::new(self.preparation(&mut tx, &run, &spec, task).await?))
-            }
+            None => Task::Preparation(Box::new(self.preparation(tx, &run, spec, task).await?)),
         };
-        self.commit(tx).await?;
-        Ok(Some(Assignment { attempt, task }))
+        Ok(Assignment { attempt, task, beside: Vec::new() })
     }
 
     /// Notes what an attempt is doing. False if it should not be running.
@@ -193,6 +221,8 @@ impl Store {
             canary_input: prepared.as_ref().and_then(|it| it.canary_input.clone()),
             weights: prepared.map(|prepared| prepared.weights),
             engine: job.engine,
+            device: job.device,
+            guard: spec.guard,
             marker_seed: Digest::of(format!("{seed} {}", job.turn)).seed(),
         })
     }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use regatta_shared::{
     result::JobResult,
     run::{Activity, Log, RunSpec, RunState, RunSummary, Status},
+    task::RoundReport,
+    telemetry::Point,
     text::Invalid,
 };
 use sqlx::AnyExecutor;
@@ -145,9 +147,9 @@ impl Store {
             .await?;
         let running = self
             .sql(
-                "SELECT a.agent, a.progress, t.title
+                "SELECT a.agent, a.progress, t.title, t.device
                  FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
-                 WHERE a.run = $1 AND a.state = 'running' ORDER BY a.agent",
+                 WHERE a.run = $1 AND a.state = 'running' ORDER BY a.agent, t.device",
             )
             .bind(run)
             .fetch_all(&self.pool)
@@ -156,7 +158,7 @@ impl Store {
             .sql(
                 "SELECT DISTINCT a.name FROM jobs j JOIN agents a ON a.name = j.agent
                  WHERE j.run = $1 AND j.status IN ('queued', 'running')
-                    AND (a.link IS NULL OR a.seen_ms < {now} - $2)
+                    AND (a.link IS NULL OR a.available_ms < {now} - $2)
                  ORDER BY a.name",
             )
             .bind(run)
@@ -167,7 +169,12 @@ impl Store {
         let notices = notices.bind(run).fetch_all(&self.pool).await?;
         let activity = |row: &sqlx::any::AnyRow| {
             let (agent, title) = (row.text("agent")?, row.text("title")?);
-            Ok(Activity { agent, title, progress: row.json("progress")? })
+            Ok(Activity {
+                agent,
+                device: row.maybe_text("device")?,
+                title,
+                progress: row.json("progress")?,
+            })
         };
         Ok(RunState {
             summary,
@@ -220,6 +227,17 @@ impl Store {
             attempt: row.number("number")?,
             text: row.maybe_text("log")?.unwrap_or_default(),
         })
+    }
+
+    pub(crate) async fn timeline(&self, attempt: &Attempt) -> Result<Vec<Point>> {
+        let query = self.sql("SELECT t.output FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task WHERE a.id = $1");
+        Ok(query
+            .bind(&attempt.id)
+            .fetch_one(&self.pool)
+            .await?
+            .json::<RoundReport>("output")?
+            .usage
+            .timeline)
     }
 
     /// A job is named by its id, or by the number that its id ends in.

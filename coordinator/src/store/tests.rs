@@ -62,8 +62,11 @@ async fn claim(store: &Store, agent: &str) -> Assignment {
 }
 
 fn prepared() -> Prepared {
-    let weights =
-        Weights { files: fixtures::spec().models[0].sources[0].files.clone(), recipe: None };
+    let weights = Weights {
+        files: fixtures::spec().models[0].sources[0].files.clone(),
+        recipe: None,
+        shape: None,
+    };
     Prepared {
         weights,
         inputs: vec![Input {
@@ -104,7 +107,7 @@ async fn rounds_follow_their_preparation_and_add_up_to_a_result(store: Store) {
     let run = submit(&store, &spec, &["a"]).await;
     prepare(&store, "a").await;
     let mut order = Vec::new();
-    while let Some(Assignment { attempt, task: Task::Round(round) }) =
+    while let Some(Assignment { attempt, task: Task::Round(round), .. }) =
         store.claim("a").await.unwrap()
     {
         assert_eq!(
@@ -270,7 +273,7 @@ async fn a_name_belongs_to_one_process_at_a_time(store: Store) {
     assert!(matches!(store.register(&agent, "second", "2").await, Err(Error::Taken(_))));
     store.register(&agent, "first", "3").await.unwrap();
     store.unlink("a", "1").await.unwrap();
-    assert!(!store.see("a", "1", None).await.unwrap());
+    assert!(!store.see(&fixtures::agent("a"), "1", false).await.unwrap());
     assert!(
         store.agents("", 9).await.unwrap()[0].online,
         "the old link does not take the new one down"

@@ -23,6 +23,9 @@ pub(super) fn differences(a: &JobResult, b: &JobResult) -> Vec<String> {
     let other_bytes = a.model_sha256.as_ref().zip(b.model_sha256.as_ref()).map(|(a, b)| a != b);
     let differences = [
         ("agent", a.agent != b.agent),
+        ("hardware", a.agent == b.agent && a.hardware.snapshot != b.hardware.snapshot),
+        ("device", a.device != b.device),
+        ("neighbours", a.neighbours.is_empty() != b.neighbours.is_empty()),
         ("model", other_bytes.unwrap_or(a.model != b.model)),
         ("engine", a.engine != b.engine),
         ("build", a.engine == b.engine && build(a) != build(b)),

@@ -56,6 +56,7 @@ pub struct Side {
     pub run: String,
     pub job: String,
     pub agent: String,
+    pub device: Option<String>,
     pub model: String,
     pub engine: String,
     pub engine_label: String,
@@ -128,21 +129,15 @@ pub fn compare(runs: &[(String, Vec<JobResult>)], options: Options) -> Vec<Compa
 
 fn judge(baseline: Entry<'_>, candidate: Entry<'_>, options: Options) -> Comparison {
     let (a, b) = (baseline.result, candidate.result);
-    let usual = match &a.workload_spec {
-        workload if workload.kind() == Kind::Accuracy => Metric::Accuracy,
-        workload if workload.output_tokens < 2 => Metric::Prefill,
-        workload if workload.streams() == 1 => Metric::Decode,
-        _ => Metric::OutputThroughput,
-    };
-    let metric = options.metric.unwrap_or(usual);
+    let metric = options.metric.unwrap_or(Metric::usual_for(&a.workload_spec));
     let mut comparison = Comparison {
-        baseline: baseline.side(),
-        candidate: candidate.side(),
+        baseline: Side::of(baseline.run, a),
+        candidate: Side::of(candidate.run, b),
         metric,
         verdict: Verdict::NotComparable,
         ratio: None,
         interval: None,
-        paired: baseline.run == candidate.run && a.agent == b.agent,
+        paired: baseline.run == candidate.run && (&a.agent, &a.device) == (&b.agent, &b.device),
         reason: likeness::obstacle(a, b, metric),
         rounds_needed: None,
         differences: likeness::differences(a, b),
@@ -205,11 +200,11 @@ fn verdict(ratio: Interval, metric: Metric, margin: f64) -> Option<Verdict> {
     Some(if rose == metric.rises_with_speed()? { Verdict::Faster } else { Verdict::Slower })
 }
 
-impl Entry<'_> {
-    fn side(self) -> Side {
-        let result = self.result;
-        Side {
-            run: self.run.to_owned(),
+impl Side {
+    pub(crate) fn of(run: &str, result: &JobResult) -> Self {
+        Self {
+            run: run.to_owned(),
+            device: result.device.clone(),
             job: result.job.clone(),
             agent: result.agent.clone(),
             model: result.model.clone(),

@@ -2,6 +2,7 @@
 
 mod checks;
 mod grades;
+mod machine;
 mod request;
 mod tally;
 #[cfg(test)]
@@ -11,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 pub use tally::Tally;
 
-use crate::{stats::Distribution, workload::Kind};
+use crate::{
+    stats::Distribution,
+    workload::{Kind, Workload},
+};
 
 /// Raised whenever a formula changes, so that a stored figure says which one it follows.
 pub const VERSION: u32 = 1;
@@ -33,6 +37,15 @@ keyword! {
         Accuracy = "accuracy",
         Load = "load_ms",
         PeakMemory = "peak_memory_bytes",
+        ProcessMemory = "peak_process_memory_bytes",
+        DeviceMemory = "peak_device_memory_bytes",
+        RamDrop = "available_ram_drop_bytes",
+        Power = "mean_power_w",
+        TokensPerJoule = "tokens_per_joule",
+        DecodeCeiling = "decode_ceiling_tok_s",
+        DecodeShare = "decode_ceiling_share",
+        PrefillCeiling = "prefill_ceiling_tok_s",
+        PrefillShare = "prefill_ceiling_share",
         EnginePrefill = "engine_prefill_tok_s",
         EngineDecode = "engine_decode_tok_s",
         Duration = "duration_s",
@@ -54,6 +67,18 @@ keyword! {
         Engine = "engine",
         /// The resident memory of the engine's processes, summed.
         ProcessRss = "process_rss",
+        /// What the engine's processes hold on their GPUs.
+        DeviceMemory = "device_memory",
+        RamDrop = "available_ram_drop",
+        /// The scopes of energy: a whole card, a GPU's own supply, a chip with both CPU and GPU,
+        /// and CPU packages with their RAM.
+        GpuBoard = "gpu_board",
+        GpuRail = "gpu_rail",
+        Soc = "soc",
+        CpuPackage = "cpu_package",
+        /// A ceiling, from a bandwidth that was measured or published.
+        MeasuredPeak = "measured_peak",
+        PublishedPeak = "published_peak",
     }
 }
 
@@ -65,8 +90,7 @@ impl Metric {
             Ttft | FirstAnswer | Tpot | ChunkGap | Latency | Load => Some(false),
             Prefill | Decode | Wall | EnginePrefill | EngineDecode => Some(true),
             InputThroughput | OutputThroughput | RequestThroughput | Goodput => Some(true),
-            Accuracy | PeakMemory | Duration | MeanConcurrency | PeakConcurrency => None,
-            SendRate | SendDelay | Connect | ReadLag => None,
+            _ => None,
         }
     }
 
@@ -76,13 +100,24 @@ impl Metric {
         use Metric::*;
         match kind {
             Kind::Serving | Kind::Fixed => true,
-            Kind::Accuracy => matches!(
-                self,
-                Accuracy | Tpot | Decode | EngineDecode | Load | PeakMemory | Duration
-            ),
-            Kind::Native => {
-                matches!(self, Tpot | Prefill | Decode | EnginePrefill | EngineDecode | PeakMemory)
+            _ if machine::PEAKS.contains(&self) => true,
+            Kind::Accuracy => {
+                matches!(self, Accuracy | Tpot | Decode | EngineDecode | Load | Duration)
             }
+            Kind::Native => {
+                matches!(self, Tpot | Prefill | Decode | EnginePrefill | EngineDecode)
+                    || matches!(self, DecodeCeiling | DecodeShare | PrefillCeiling | PrefillShare)
+            }
+        }
+    }
+
+    /// The one figure that says most about a workload.
+    pub fn usual_for(workload: &Workload) -> Self {
+        match workload.kind() {
+            Kind::Accuracy => Self::Accuracy,
+            _ if workload.output_tokens < 2 => Self::Prefill,
+            _ if workload.streams() == 1 => Self::Decode,
+            _ => Self::OutputThroughput,
         }
     }
 
@@ -91,7 +126,7 @@ impl Metric {
         match self {
             Tpot | Prefill | Decode if kind == Kind::Native => Source::Engine,
             EnginePrefill | EngineDecode => Source::Engine,
-            PeakMemory => Source::ProcessRss,
+
             Tpot | Decode | Wall | OutputThroughput if tokens_are_estimated => Source::Estimate,
             _ => Source::Client,
         }

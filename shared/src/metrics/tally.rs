@@ -1,12 +1,13 @@
 //! Gathers a job's samples, one round after another, into its figures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hdrhistogram::Histogram;
 
 use super::{
     Figure, Metric, VERSION,
     checks::Checks,
+    machine,
     request::{self, PER_REQUEST},
 };
 use crate::{
@@ -90,7 +91,7 @@ impl Tally {
         }
     }
 
-    pub fn end_round(&mut self, round: u32, report: RoundReport) {
+    pub fn end_round(&mut self, round: u32, mut report: RoundReport) {
         let (mut pool, spans) = (Pool::new(), std::mem::take(&mut self.spans));
         std::mem::swap(&mut pool, &mut self.round);
         let sends = || spans.iter().map(|span| span.0);
@@ -106,13 +107,17 @@ impl Tally {
             (Metric::PeakConcurrency, Some(peak_concurrency(&spans) as f64)),
             (Metric::SendRate, send_rate),
             (Metric::Load, report.load_ms),
-            (Metric::PeakMemory, report.peak_memory_bytes.map(|bytes| bytes as f64)),
         ];
         let figures = pool.figures(&self.workload).into_iter();
         let values =
             figures.map(|(metric, figure)| (metric, figure.headline())).chain(once_a_round);
-        let values = values.filter(|(metric, _)| metric.applies_to(self.workload.kind()));
-        let values = values.filter_map(|(metric, value)| Some((metric, value?))).collect();
+        let known = |(metric, value): (Metric, Option<f64>)| {
+            Some((metric, value.filter(|_| metric.applies_to(self.workload.kind()))?))
+        };
+        let mut values: BTreeMap<_, _> = values.filter_map(known).collect();
+        values.extend(machine::figures(&report, &values).into_iter().filter_map(known));
+        // No figure of the job needs it, and a hundred of them are large.
+        report.usage.timeline = Vec::new();
         self.by_round.push(RoundFigures { round, values });
         self.reports.push(report);
     }
@@ -123,10 +128,12 @@ impl Tally {
             self.by_round.iter().filter_map(|round| round.values.get(&metric).copied()).collect()
         };
         let mut metrics = self.job.figures(&self.workload);
-        for metric in [Metric::Duration, Metric::SendRate, Metric::Load] {
+        for metric in
+            [Metric::Duration, Metric::SendRate, Metric::Load].into_iter().chain(machine::MEANS)
+        {
             metrics.insert(metric, Figure::Value(stats::mean(&over_rounds(metric))));
         }
-        for metric in [Metric::PeakConcurrency, Metric::PeakMemory] {
+        for metric in machine::PEAKS.into_iter().chain([Metric::PeakConcurrency]) {
             metrics.insert(metric, Figure::Value(over_rounds(metric).into_iter().reduce(f64::max)));
         }
         let (kind, accuracy) =
@@ -144,10 +151,18 @@ impl Tally {
 
         result.intervals = known().filter_map(interval).collect();
         result.intervals.extend(accuracy.map(|interval| (Metric::Accuracy, interval)));
-        result.sources = known().map(|metric| (metric, metric.source(kind, estimated))).collect();
+        let source = |metric| {
+            machine::source(metric, &self.reports).unwrap_or(metric.source(kind, estimated))
+        };
+        result.sources = known().map(|metric| (metric, source(metric))).collect();
         result.warnings =
             self.checks.warnings(&self.workload, &self.requests, &metrics, &self.reports);
         result.warnings.extend(agent_warnings(&self.reports));
+        let usual = Metric::usual_for(&self.workload);
+        result.warnings.extend(machine::noisy(usual, &over_rounds(usual)));
+        result
+            .warnings
+            .extend(machine::above_ceiling(&over_rounds(Metric::DecodeShare), &self.reports));
         result.warnings.extend(self.grades.as_ref().and_then(Grades::warning));
         result.grades = self.grades.filter(|_| accuracy.is_some());
         let passed =
@@ -159,10 +174,15 @@ impl Tally {
         result.by_round = self.by_round;
         result.tokens = if self.requests.completed > 0 { self.tokens } else { Default::default() };
         result.requests = self.requests;
+        let neighbours: BTreeSet<_> =
+            self.reports.iter().flat_map(|it| it.neighbours.clone()).collect();
+        result.neighbours = neighbours.into_iter().collect();
         if let Some(first) = self.reports.into_iter().next() {
             result.input_digest = Some(first.input_digest);
             result.engine_facts = Some(first.facts);
             result.replies = first.replies;
+            (result.hardware, result.model_shape, result.peak) =
+                (first.hardware, first.shape, first.peak);
         }
     }
 }
@@ -246,7 +266,7 @@ fn peak_concurrency(spans: &[(u64, u64)]) -> i64 {
     in_flight.max().unwrap_or(0)
 }
 
-/// What agents warned of, once each, and whether the engine stayed the same.
+/// What agents warned of, once each, and whether the engine and the machine stayed the same.
 fn agent_warnings(reports: &[RoundReport]) -> Vec<Warning> {
     let mut warnings: Vec<Warning> = Vec::new();
     for warning in reports.iter().flat_map(|report| &report.warnings) {
@@ -261,6 +281,10 @@ fn agent_warnings(reports: &[RoundReport]) -> Vec<Warning> {
             "the engine's version changed between rounds, so these figures mix two builds",
             "run it again, and leave the engine alone meanwhile",
         ));
+    }
+    if reports.windows(2).any(|pair| pair[0].hardware.snapshot != pair[1].hardware.snapshot) {
+        let message = "the machine's hardware, limits or drivers changed between rounds";
+        warnings.push(Warning::new(Code::HardwareChanged, message, "run it again"));
     }
     warnings
 }

@@ -27,6 +27,7 @@ use crate::{
     canary::Canary,
     engine::{Engine, EngineKind},
     limits,
+    run::Guard,
     selector::Selector,
     text::Invalid,
 };
@@ -43,6 +44,9 @@ pub struct Plan {
     pub engines: Vec<Located<Engine>>,
     pub workloads: Vec<PlannedWorkload>,
     pub canary: Option<Canary>,
+    pub devices: Vec<String>,
+    pub side_by_side: bool,
+    pub guard: Guard,
 }
 
 /// A value and the bytes of the plan that it came from.
@@ -94,12 +98,30 @@ impl Plan {
         let document = toml::de::DeTable::parse(text)
             .map_err(|error| PlanError { message: error.message().into(), span: error.span() })?;
         let plan = Table::root(document.get_ref());
-        plan.allow(&["name", "rounds", "agents", "model", "engine", "workload", "canary"])?;
+        plan.allow(&[
+            "name",
+            "rounds",
+            "agents",
+            "model",
+            "engine",
+            "workload",
+            "canary",
+            "devices",
+            "side_by_side",
+            "guard",
+        ])?;
         let name = plan.name()?;
         let rounds = plan.count("rounds", &limits::ROUNDS)?.unwrap_or(DEFAULT_ROUNDS);
         let agents = plan.selectors()?;
         let canary =
             plan.has("canary").then(|| canary::read(&plan.table("canary")?)).transpose()?;
+        let devices: Vec<_> =
+            plan.texts("devices")?.iter().map(|it| it.value.trim().to_lowercase()).collect();
+        let side_by_side = plan.flag("side_by_side")?.unwrap_or(false);
+        if side_by_side && devices.is_empty() {
+            return Err(plan.place("side_by_side").error("this needs `devices`, such as \"each\""));
+        }
+        let guard = guard(&plan.table("guard")?)?;
         let engines = engine::read_all(&plan.sections("engine")?, catalog)?;
         let needs_files = engines.iter().all(|engine| engine.value.launch.url().is_none());
         let models = model::read_all(&plan.sections("model")?, needs_files)?;
@@ -112,8 +134,28 @@ impl Plan {
                 limits::JOBS
             )));
         }
-        Ok(Self { name, rounds, agents, models, engines, workloads, canary })
+        Ok(Self {
+            name,
+            rounds,
+            agents,
+            models,
+            engines,
+            workloads,
+            canary,
+            devices,
+            side_by_side,
+            guard,
+        })
     }
+}
+
+fn guard(section: &Table<'_>) -> Result<Guard, PlanError> {
+    section.allow(&["wait_for_quiet_seconds", "ignore_fit", "memory_limit_mib"])?;
+    Ok(Guard {
+        wait_for_quiet_seconds: section.number("wait_for_quiet_seconds", &limits::SECONDS)?,
+        ignore_fit: section.flag("ignore_fit")?.unwrap_or(false),
+        memory_limit_mib: section.count("memory_limit_mib", &(1..=u32::MAX))?,
+    })
 }
 
 /// Numbers the names that stand more than once: `fixed`, `fixed` become `fixed #1`, `fixed #2`.

@@ -4,8 +4,8 @@ use regatta_proto::v1;
 
 use super::{Wire, required};
 use crate::{
-    canary, compare, engine, machine, model, preview, result, run, sample, stats, task,
-    text::Invalid, warning, workload,
+    canary, compare, engine, estimate, gguf, hardware, machine, model, peaks, preview, result, run,
+    sample, stats, task, telemetry, text::Invalid, warning, workload,
 };
 
 /// Both structs are built in full, so a field that only one side has does not compile.
@@ -30,7 +30,10 @@ fn in_field<T>(field: &str, value: Result<T, Invalid>) -> Result<T, Invalid> {
 }
 
 records! {
-    run::RunSpec => RunSpec { name, rounds, agents, models, engines, workloads, plan, canary }
+    run::RunSpec => RunSpec {
+        name, rounds, agents, models, engines, workloads, plan, canary, devices, side_by_side, guard
+    }
+    run::Guard => Guard { wait_for_quiet_seconds, ignore_fit, memory_limit_mib }
     canary::Canary => Canary { repeats, cases }
     canary::Case => CanaryCase { name, prompt, max_tokens, check, expected }
     canary::CanaryResult => CanaryResult { passed, failure }
@@ -38,13 +41,17 @@ records! {
     model::Model => Model { name, sources, quantize }
     model::ModelSource => ModelSource { format, origin, files }
     model::ModelFile => ModelFile { name, size_bytes, digest, url }
-    model::Weights => Weights { files, recipe }
+    model::Weights => Weights { files, recipe, shape }
+    gguf::Shape => Shape {
+        weights_bytes, active_bytes, prefill_weights, layers, key_values, value_values, sliding_window
+    }
     model::Recipe => Recipe { quantize, pre_tokenizer, tools }
     engine::Engine => Engine { kind, label, launch, settings, abilities, env, overrides }
     engine::Override => Override { agents, launch, settings, env }
     engine::Abilities => Abilities { format, split_files, cache_off, native, native_depth }
     engine::EngineFacts => EngineFacts {
-        build, version, commit, cpu_features, device, settings, served_model, command, server
+        build, version, commit, cpu_features, device, settings, served_model, command, server,
+        buffers
     }
     workload::Workload => Workload {
         name, prompts, requests, warmup, output_tokens, arrival, concurrency, max_seconds,
@@ -57,27 +64,42 @@ records! {
 
     machine::Agent => Agent { name, labels, version, hardware, inventory }
     machine::AgentStatus => AgentStatus { agent, online, last_seen_ms, run }
-    machine::Hardware => Hardware { hostname, os, os_version, arch, cpu, memory, accelerators }
-    machine::Cpu => Cpu { model, logical_cores, physical_cores, features }
-    machine::Memory => Memory { total_bytes }
-    machine::Accelerator => Accelerator { vendor, name, memory_bytes, driver }
+    hardware::Hardware => Hardware {
+        snapshot, hostname, os, os_version, kernel, arch, virtualization, container, cpu, memory,
+        accelerators, unknown
+    }
+    hardware::Container => Container { runtime, cpu_limit, memory_limit_bytes }
+    hardware::Cpu => Cpu { model, logical_cores, physical_cores, kinds, numa_nodes, features }
+    hardware::Memory => Memory { total_bytes, available_bytes, bandwidth_gb_s }
+    hardware::Accelerator => Accelerator {
+        id, uuid, pci_id, vendor, name, cores, memory_bytes, unified_memory, driver, peak, unusable
+    }
+    peaks::Peak => Peak { bandwidth_gb_s, tflops, source }
     machine::Inventory => Inventory {
-        platform, packages, installed, cached, renderer, converters, registered, flavour
+        platform, packages, installed, cached, renderer, converters, registered, flavour, paused
     }
     machine::RegisteredBuild => RegisteredBuild { name, engine }
     machine::Build => Build { engine, version }
     machine::Progress => Progress { phase, done, total, bytes }
 
-    task::Assignment => Assignment { attempt, task }
+    task::Assignment => Assignment { attempt, task, beside }
     task::Preparation => Preparation { source, quantize, converted, workloads, engines, canary }
     task::Round => Round {
-        model, engine, workload, weights, input, marker_seed, run, canary, canary_input, warnings
+        model, engine, workload, weights, input, marker_seed, run, canary, canary_input, warnings,
+        device, guard
     }
     task::Input => Input { digest, slot_tokens, lengths, ignores_thinking }
     task::Prepared => Prepared { weights, inputs, canary_input }
     task::RoundReport => RoundReport {
-        facts, input_digest, samples, load_ms, peak_memory_bytes, client_busy, replies, warnings,
-        canary_passed
+        facts, input_digest, samples, load_ms, usage, client_busy, replies, warnings,
+        canary_passed, hardware, neighbours, shape, peak
+    }
+    telemetry::Usage => Usage {
+        process_bytes, device_bytes, ram_drop_bytes, memory_source, energy_j, energy_source, timeline
+    }
+    telemetry::Point => Point {
+        at_ms, process_bytes, device_bytes, ram_drop_bytes, engine_cores, other_cores, cpu_mhz,
+        cpu_celsius, cpu_watts, gpu_percent, gpu_mhz, gpu_celsius, gpu_watts
     }
     task::Reply => Reply { request, prompt, text }
     sample::Sample => Sample {
@@ -93,7 +115,7 @@ records! {
         model_sha256, settings, rounds, status, reason, requests, tokens, metrics, intervals,
         sources, warnings, metrics_version, by_round, engine_facts, model_origin, model_recipe,
         workload_spec, hardware, replies, env, grades,
-        canary
+        canary, device, neighbours, model_shape, peak
     }
     result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }
     result::Grades => Grades { counts, marks }
@@ -106,17 +128,21 @@ records! {
         baseline, candidate, metric, verdict, ratio, interval, paired, reason, rounds_needed,
         differences, notes, difference
     }
-    compare::Side => Side { run, job, agent, model, engine, engine_label, workload }
+    compare::Side => Side { run, job, agent, device, model, engine, engine_label, workload }
+    estimate::Estimate => Estimate {
+        result, measured_tok_s, active_bytes, low_tok_s, high_tok_s, ceiling_tok_s, reason
+    }
 
     run::RunSummary => RunSummary { run, name, status, created_ms, jobs }
     run::RunState => WatchRunResponse {
         summary, tasks_done, tasks_total, activities, waiting_for, notices
     }
-    run::Activity => Activity { agent, title, progress }
+    run::Activity => Activity { agent, device, title, progress }
     run::Log => ReadLogsResponse { job, agent, title, attempt, text }
     preview::Preview => PreviewRunResponse { jobs, downloads }
     preview::JobPreview => JobPreview {
-        agent, model, engine, engine_label, workload, workload_digest, settings, build, skipped
+        agent, model, engine, engine_label, workload, workload_digest, settings, build, skipped,
+        device
     }
     preview::Download => Download { agent, what, size_bytes }
 }

@@ -4,7 +4,8 @@ mod postgres;
 
 use std::{
     env,
-    path::PathBuf,
+    path::{Path, PathBuf},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -32,6 +33,15 @@ pub fn install(package: &str, version: &str, build: &str) -> PathBuf {
         Ok(package) => package.prefix.join("bin"),
         Err(error) => panic!("cannot install {package} {version}: {error:#}"),
     }
+}
+
+/// Builds a stand-in for NVML into a folder. `gpu` is `h100` or `gb10`.
+pub fn fake_nvml(gpu: &str, folder: &Path) {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fake_nvml.rs");
+    let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
+    rustc.args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings", "--cfg", gpu, "-o"]);
+    let built = rustc.arg(folder.join("libnvidia-ml.so.1")).arg(source).status();
+    assert!(built.expect("rustc starts").success());
 }
 
 /// Asks until there is an answer. The limit is only there to end a test that would hang.

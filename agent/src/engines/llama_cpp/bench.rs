@@ -71,7 +71,7 @@ pub(super) async fn tool(site: &Site, round: &Round, program: &Program) -> anyho
     ));
     arguments.extend(flags.for_bench(
         &settings,
-        engines::threads(&settings, &site.machine.hardware),
+        engines::threads(&settings, site.hardware()),
         workload.warmup > 0,
     ));
     let command = format!("{PROGRAM} -m {model} {}", arguments.join(" "));
@@ -90,6 +90,8 @@ pub(super) async fn tool(site: &Site, round: &Round, program: &Program) -> anyho
         let (repeats, echoed) = read(stdout, depth, &settings)?;
         let mut facts = facts(&format!("{system}\n{log}"), &Json::Null);
         facts.settings.extend(echoed.settings);
+        // Each test has a cache of its own, so their sum is no figure.
+        facts.buffers.remove("kv_cache");
         Ok((
             repeats,
             EngineFacts {

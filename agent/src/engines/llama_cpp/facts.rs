@@ -6,7 +6,7 @@ use regatta_shared::{
 };
 use serde_json::Value as Json;
 
-use crate::engines::readback::{between, cpu_features, number_after};
+use crate::engines::readback::{between, buffers, cpu_features, number_after};
 
 /// What `/props` says, which is all that is known of a llama-server that somebody else runs.
 pub(crate) fn facts_in_props(props: &Json) -> EngineFacts {
@@ -30,7 +30,7 @@ pub(crate) fn facts_in_props(props: &Json) -> EngineFacts {
 }
 
 pub(super) fn facts(log: &str, props: &Json) -> EngineFacts {
-    let mut facts = facts_in_props(props);
+    let mut facts = EngineFacts { buffers: buffers(log), ..facts_in_props(props) };
     let system = between(log, "system_info:", '\n').unwrap_or_default();
     let cpu = system.split_once("CPU :").map_or("", |(_, rest)| rest).split('|');
     let cpu = cpu.take_while(|flag| !flag.contains(':'));
@@ -80,6 +80,7 @@ mod tests {
         let log = include_str!("../../../../tests/captures/llama-cpp/startup-log-lv4-fit-off.txt");
         let props = json!({"build_info": "b1-3c585b3", "total_slots": 2, "default_generation_settings": {"n_ctx": 256}});
         let facts = facts(log, &props);
+        assert_eq!(facts.buffers["kv_cache"], 45 << 18);
         assert_eq!((facts.version, facts.commit.as_deref()), (None, Some("3c585b3")));
         assert_eq!(
             (facts.cpu_features, facts.device.as_deref()),

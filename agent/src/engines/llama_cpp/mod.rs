@@ -89,11 +89,15 @@ impl Adapter for LlamaCpp {
 
 async fn start(site: &Site, round: &Round, program: &Program) -> anyhow::Result<Ready> {
     let (settings, cache) = (&round.engine.settings, round.workload.cache);
-    let model = site.lay_out_model(round).await?.remove(0).name;
-    let (flags, threads) = (
-        Flags::of(program.main(site, None)?).await?,
-        super::threads(settings, &site.machine.hardware),
+    // It dies of this too quickly to be sure of writing why.
+    ensure!(
+        Setting::FlashAttention.flag_in(settings) != Some(false)
+            || !Setting::CacheTypeV.word_in(settings).is_some_and(|it| it.contains('q')),
+        "a quantised `cache_type_v` needs `flash_attention`"
     );
+    let model = site.lay_out_model(round).await?.remove(0).name;
+    let (flags, threads) =
+        (Flags::of(program.main(site, None)?).await?, super::threads(settings, site.hardware()));
     let arguments = flags.for_server(settings, super::slots(round), threads, cache);
 
     site.progress.phase("starting llama-server");

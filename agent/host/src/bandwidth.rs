@@ -1,0 +1,85 @@
+//! How fast all the cores together can read RAM. A VM's model name says nothing about that.
+
+use std::{
+    hint::black_box,
+    sync::Barrier,
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Several times any cache that a core, or a few, can have.
+const LEAST_BYTES: u64 = 512 << 20;
+const BYTES_A_THREAD: u64 = 32 << 20;
+const PASSES: usize = 12;
+/// A core fetches from several places at once faster than from one.
+const STREAMS: usize = 4;
+const LANES: usize = 8;
+
+/// The best of several passes, in GB/s. Unknown if there is too little memory to spare.
+pub fn measure_bandwidth(available_bytes: u64) -> Option<f64> {
+    let threads = crate::usable_cores()? as usize;
+    let bytes = Some(LEAST_BYTES.max(BYTES_A_THREAD * threads as u64))
+        .filter(|it| *it <= available_bytes / 2)?;
+    let (words, barrier) =
+        ((bytes as usize / threads / 8).next_multiple_of(STREAMS * LANES), Barrier::new(threads));
+    let work = || {
+        // Each thread fills its own part, which puts it on that thread's NUMA node.
+        let data: Vec<u64> = (0..words as u64).collect();
+        [(); PASSES].map(|()| {
+            barrier.wait();
+            let began = Instant::now();
+            black_box(sum(black_box(&data)));
+            (began, Instant::now())
+        })
+    };
+    let spans: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().map(|worker| worker.join().ok()).collect::<Option<_>>()
+    })?;
+    let pass = |pass: usize| {
+        Some(spans.iter().map(|it| it[pass].1).max()? - spans.iter().map(|it| it[pass].0).min()?)
+    };
+    let best: Duration = (0..PASSES).filter_map(pass).min()?;
+    Some((words * 8 * threads) as f64 / best.as_secs_f64() / 1e9)
+}
+
+#[allow(unsafe_code, reason = "a build for any x86-64 can use wider vectors only behind a check")]
+fn sum(data: &[u64]) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide(data: &[u64]) -> u64 {
+            sum_in_lanes(data)
+        }
+        // SAFETY: the CPU has just been seen to have AVX2.
+        return unsafe { wide(data) };
+    }
+    sum_in_lanes(data)
+}
+
+/// Written so that the compiler turns the innermost loop into vector instructions.
+#[inline(always)]
+fn sum_in_lanes(data: &[u64]) -> u64 {
+    let (rows, mut sums) = (data.as_chunks::<LANES>().0, [0u64; LANES]);
+    let length = rows.len() / STREAMS;
+    let streams: [_; STREAMS] = std::array::from_fn(|stream| &rows[stream * length..][..length]);
+    for row in 0..length {
+        for stream in streams {
+            for (sum, word) in sums.iter_mut().zip(stream[row]) {
+                *sum = sum.wrapping_add(word);
+            }
+        }
+    }
+    sums.into_iter().fold(0, u64::wrapping_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_word_is_read_and_a_machine_that_is_short_of_memory_is_left_alone() {
+        assert_eq!(sum(&(0..640).collect::<Vec<_>>()), 639 * 320);
+        assert_eq!(measure_bandwidth(LEAST_BYTES), None);
+    }
+}

@@ -1,0 +1,64 @@
+//! What a machine is. Whatever cannot be read is unknown, with the reason; the probe never fails.
+
+mod linux;
+mod mac;
+mod nvidia;
+pub(crate) mod pci;
+
+use regatta_shared::hardware::Hardware;
+use sysinfo::System;
+
+use crate::Host;
+
+/// The instruction sets that inference kernels use: llama.cpp's name, Linux's and macOS's.
+const FEATURES: [(&str, &str, &str); 18] = [
+    ("avx", "avx", "hw.optional.avx1_0"),
+    ("avx2", "avx2", "hw.optional.avx2_0"),
+    ("fma", "fma", "hw.optional.fma"),
+    ("f16c", "f16c", "hw.optional.f16c"),
+    ("bmi2", "bmi2", "hw.optional.bmi2"),
+    ("avx_vnni", "avx_vnni", ""),
+    ("avx512", "avx512f", "hw.optional.avx512f"),
+    ("avx512_vbmi", "avx512vbmi", "hw.optional.avx512vbmi"),
+    ("avx512_vnni", "avx512_vnni", ""),
+    ("avx512_bf16", "avx512_bf16", ""),
+    ("amx_int8", "amx_int8", ""),
+    ("neon", "asimd", "hw.optional.neon"),
+    ("fp16_va", "asimdhp", "hw.optional.arm.FEAT_FP16"),
+    ("dotprod", "asimddp", "hw.optional.arm.FEAT_DotProd"),
+    ("matmul_int8", "i8mm", "hw.optional.arm.FEAT_I8MM"),
+    ("sve", "sve", ""),
+    ("sve2", "sve2", ""),
+    ("sme", "sme", "hw.optional.arm.FEAT_SME"),
+];
+
+impl Host {
+    pub fn probe(&self) -> Hardware {
+        let mut hardware = Hardware {
+            hostname: crate::hostname(),
+            os: self.os.to_owned(),
+            os_version: System::long_os_version(),
+            kernel: System::kernel_version(),
+            arch: self.arch.to_owned(),
+            ..Hardware::default()
+        };
+        if self.is_mac() {
+            mac::probe(self, &mut hardware);
+        } else {
+            linux::probe(self, &mut hardware);
+            pci::probe(self, &mut hardware);
+            nvidia::probe(self, &mut hardware);
+        }
+        if hardware.cpu.logical_cores == 0 {
+            hardware.cpu.logical_cores = crate::usable_cores().unwrap_or(1);
+        }
+        hardware.accelerators.sort_by(|a, b| a.id.cmp(&b.id));
+        hardware.snapshot = hardware.identify();
+        hardware
+    }
+}
+
+/// Notes why a fact is unknown, if it is.
+fn known<T, E: ToString>(hardware: &mut Hardware, fact: &str, value: Result<T, E>) -> Option<T> {
+    value.map_err(|why| hardware.unknown.insert(fact.to_owned(), why.to_string())).ok()
+}

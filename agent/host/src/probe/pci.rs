@@ -1,0 +1,91 @@
+//! The GPUs on the PCI bus. Any other maker's display adapter is emulated or for management.
+
+use std::path::{Path, PathBuf};
+
+use regatta_shared::{
+    hardware::{Accelerator, Hardware},
+    peaks::Device,
+};
+
+use super::known;
+use crate::host::{Host, field, name_of};
+
+/// The id, the name, the name in a sentence, and the drivers that make a GPU usable.
+const VENDORS: [(&str, &str, &str, &[&str]); 3] = [
+    ("10de", "nvidia", "NVIDIA", &["nvidia"]),
+    ("1002", "amd", "AMD", &["amdgpu"]),
+    ("8086", "intel", "Intel", &["xe", "i915"]),
+];
+/// An Intel GPU here is part of the CPU.
+const INTEGRATED: &str = "0000:00:02.0";
+
+pub(crate) fn folder(host: &Host, address: &str) -> PathBuf {
+    host.path("sys/bus/pci/devices").join(address)
+}
+
+pub(super) fn probe(host: &Host, hardware: &mut Hardware) {
+    for folder in host.list("sys/bus/pci/devices", "") {
+        let Some(mut gpu) = gpu(host, &folder, hardware.memory.total_bytes) else { continue };
+        if gpu.vendor != "nvidia" && gpu.unusable.is_none() {
+            let size = gpu
+                .memory_bytes
+                .ok_or("its driver has no file for it, and the card is not in Regatta's table");
+            gpu.memory_bytes = known(hardware, &format!("{}.memory_bytes", gpu.id), size);
+        }
+        hardware.accelerators.push(gpu);
+    }
+}
+
+fn gpu(host: &Host, folder: &Path, ram: Option<u64>) -> Option<Accelerator> {
+    let hex = |name| Some(host.read(folder.join(name))?.trim_start_matches("0x").to_owned());
+    let (vendor_id, class) = (hex("vendor")?, hex("class")?);
+    let (_, vendor, maker, drivers) = VENDORS.into_iter().find(|it| it.0 == vendor_id)?;
+    // AMD's data-centre cards are "processing accelerators", as are Intel's NPUs.
+    if !(class.starts_with("03") || (class.starts_with("12") && vendor == "amd")) {
+        return None;
+    }
+    let (id, pci_id) = (name_of(folder).to_owned(), format!("{vendor_id}:{}", hex("device")?));
+    let uevent = host.read(folder.join("uevent")).unwrap_or_default();
+    let driver = field(&uevent, "DRIVER");
+    let unusable = match driver {
+        Some(driver) if drivers.contains(&driver) => None,
+        Some("vfio-pci") => Some("it is set aside for a virtual machine (vfio-pci)".to_owned()),
+        Some(driver) => {
+            Some(format!("it has the driver {driver}, and needs {}", drivers.join(" or ")))
+        }
+        None => Some("it has no driver".to_owned()),
+    };
+
+    let [vram, gtt] = ["vram", "gtt"]
+        .map(|pool| host.number::<u64>(folder.join(format!("mem_info_{pool}_total"))));
+    let listed = Device::with_pci_id(&pci_id, vram);
+    // A card names the maker of its memory chips. An APU has none, and most have only a small carve-out.
+    let is_apu =
+        vram.is_some_and(|vram| vram <= 4 << 30) && !folder.join("mem_info_vram_vendor").exists();
+    let unified_memory =
+        listed.map_or(is_apu || (vendor == "intel" && id == INTEGRATED), |it| it.unified_memory);
+    let memory_bytes = match (unified_memory, vram) {
+        (true, Some(vram)) => Some(vram.saturating_add(gtt.unwrap_or(0))),
+        (true, None) => ram,
+        (false, _) => vram.or(listed.and_then(|it| it.memory_bytes)),
+    };
+    let version = driver.and_then(|driver| host.read(format!("sys/module/{driver}/version")));
+    let own_name = host.read(folder.join("product_name")).filter(|name| !name.is_empty());
+    Some(Accelerator {
+        name: listed
+            .map(|it| it.name.to_owned())
+            .or(own_name)
+            .unwrap_or(format!("{maker} GPU {pci_id}")),
+        driver: driver.map(|driver| {
+            [Some(driver), version.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" ")
+        }),
+        peak: listed.map(|it| it.peak.clone()),
+        vendor: vendor.to_owned(),
+        pci_id: Some(pci_id),
+        id,
+        memory_bytes,
+        unified_memory,
+        unusable,
+        ..Accelerator::default()
+    })
+}

@@ -1,0 +1,120 @@
+//! A Mac. Power comes from the private interface that `macmon` reads, which needs no root.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use regatta_shared::metrics::Source;
+use sysinfo::MemoryRefreshKind;
+
+use super::{GpuReading, Meter, Reading};
+use crate::host::{Host, field};
+
+/// The last that the chip said. Powers are watts, and 0 if they cannot be read.
+#[derive(Clone, Copy, Default)]
+struct Chip {
+    cpu_power: f64,
+    gpu_power: f64,
+    /// The neural engine's and the RAM's.
+    other_power: f64,
+    gpu_mhz: Option<f64>,
+    gpu_percent: Option<f64>,
+    cpu_celsius: Option<f64>,
+    gpu_celsius: Option<f64>,
+}
+
+pub(super) struct System {
+    chip: Arc<Mutex<Chip>>,
+    cpu: Meter,
+    gpu: Meter,
+    whole: Meter,
+}
+
+impl System {
+    pub(super) fn new() -> Self {
+        let chip = Arc::default();
+        #[cfg(target_os = "macos")]
+        follow(Arc::downgrade(&chip));
+        Self { chip, cpu: Meter::default(), gpu: Meter::default(), whole: Meter::default() }
+    }
+
+    pub(super) fn read(&mut self) -> Reading {
+        let (chip, memory) = (*self.chip.lock().unwrap_or_else(PoisonError::into_inner), memory());
+        // Some releases give the GPU's power and not the CPU's.
+        let whole = self.whole.add(
+            (chip.cpu_power > 0.0).then_some(chip.cpu_power + chip.gpu_power + chip.other_power),
+        );
+        let gpu_alone = self.gpu.add(Some(chip.gpu_power)).map(|joules| (joules, Source::GpuRail));
+        let gpu = GpuReading {
+            id: "apple".to_owned(),
+            percent: chip.gpu_percent,
+            mhz: chip.gpu_mhz,
+            celsius: chip.gpu_celsius,
+            joules: whole.map(|joules| (joules, Source::Soc)).or(gpu_alone),
+            ..GpuReading::default()
+        };
+        Reading {
+            available_bytes: available(&memory),
+            swapped_bytes: Some(memory.used_swap()),
+            cpu_celsius: chip.cpu_celsius,
+            cpu_joules: self.cpu.add(Some(chip.cpu_power)),
+            gpus: vec![gpu],
+            ..Reading::default()
+        }
+    }
+}
+
+/// The sampler blocks for each interval, so it has a thread, which ends when nobody listens.
+#[cfg(target_os = "macos")]
+fn follow(chip: std::sync::Weak<Mutex<Chip>>) {
+    std::thread::spawn(move || {
+        let Ok(mut sampler) = macmon::Sampler::new() else { return };
+        loop {
+            let (metrics, Some(chip)) = (sampler.get_metrics(500), chip.upgrade()) else { return };
+            *chip.lock().unwrap_or_else(PoisonError::into_inner) =
+                metrics.as_ref().map_or(Chip::default(), |it| Chip {
+                    cpu_power: it.cpu_power.into(),
+                    gpu_power: it.gpu_power.into(),
+                    other_power: (it.ane_power + it.ram_power).into(),
+                    gpu_mhz: Some(it.gpu_freq_mhz.into()),
+                    gpu_percent: Some(100.0 * f64::from(it.gpu_active_ratio)),
+                    cpu_celsius: it.temp.cpu_temp_avg.map(f64::from),
+                    gpu_celsius: it.temp.gpu_temp_avg.map(f64::from),
+                });
+            if metrics.is_err() {
+                return;
+            }
+        }
+    });
+}
+
+fn memory() -> sysinfo::System {
+    sysinfo::System::new_with_specifics(
+        sysinfo::RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()),
+    )
+}
+
+/// What sysinfo calls available on a Mac includes memory that is in use.
+fn available(memory: &sysinfo::System) -> Option<u64> {
+    memory.total_memory().checked_sub(memory.used_memory()).filter(|_| memory.total_memory() > 0)
+}
+
+pub(crate) fn available_on_mac() -> Option<u64> {
+    available(&memory())
+}
+
+pub(super) fn power_saving(host: &Host) -> Option<&'static str> {
+    if host.run("usr/bin/pmset", &["-g", "batt"])?.contains("'Battery Power'") {
+        return Some("on battery");
+    }
+    let settings = host.run("usr/bin/pmset", &["-g"])?;
+    ["lowpowermode", "powermode"]
+        .iter()
+        .any(|key| field(&settings, key) == Some("1"))
+        .then_some("in low-power mode")
+}
+
+pub(super) fn is_under_thermal_pressure(host: &Host) -> bool {
+    let level = host
+        .run("usr/bin/notifyutil", &["-g", "com.apple.system.thermalpressurelevel"])
+        .unwrap_or_default();
+    level.split_whitespace().last().and_then(|level| level.parse::<u32>().ok()) > Some(0)
+}

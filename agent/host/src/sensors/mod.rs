@@ -1,0 +1,112 @@
+//! What a machine is doing just now. A figure that cannot be read is absent.
+
+mod drm;
+mod linux;
+mod mac;
+mod nvidia;
+
+use std::time::Instant;
+
+use regatta_shared::{hardware::Hardware, metrics::Source};
+
+pub(crate) use self::mac::available_on_mac;
+use crate::Host;
+
+/// Seconds, joules and bytes swapped are running totals.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub available_bytes: Option<u64>,
+    /// Of all cores.
+    pub busy_seconds: Option<f64>,
+    pub stolen_seconds: Option<f64>,
+    pub quota_throttled_seconds: Option<f64>,
+    pub swapped_bytes: Option<u64>,
+    pub cpu_mhz: Option<f64>,
+    pub cpu_celsius: Option<f64>,
+    pub cpu_too_hot: bool,
+    pub cpu_joules: Option<f64>,
+    pub gpus: Vec<GpuReading>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GpuReading {
+    pub id: String,
+    /// What the engine's processes hold.
+    pub engine_bytes: Option<u64>,
+    /// What all processes hold.
+    pub used_bytes: Option<u64>,
+    pub percent: Option<f64>,
+    pub mhz: Option<f64>,
+    pub celsius: Option<f64>,
+    pub too_hot: bool,
+    /// With what they were spent on.
+    pub joules: Option<(f64, Source)>,
+}
+
+pub struct Sensors {
+    host: Host,
+    system: System,
+    nvidia: Option<nvidia::Gpus>,
+    drm: drm::Gpus,
+}
+
+enum System {
+    Linux(linux::System),
+    Mac(mac::System),
+}
+
+impl Host {
+    pub fn sensors(&self, hardware: &Hardware) -> Sensors {
+        Sensors {
+            host: self.clone(),
+            system: if self.is_mac() {
+                System::Mac(mac::System::new())
+            } else {
+                System::Linux(linux::System::new(self))
+            },
+            nvidia: nvidia::Gpus::new(self, hardware),
+            drm: drm::Gpus::new(self, hardware),
+        }
+    }
+
+    /// Such as "on battery".
+    pub fn power_saving(&self) -> Option<&'static str> {
+        if self.is_mac() { mac::power_saving(self) } else { linux::power_saving(self) }
+    }
+
+    /// On a Mac this takes a program to learn, so it is not part of each reading.
+    pub fn is_under_thermal_pressure(&self) -> bool {
+        self.is_mac() && mac::is_under_thermal_pressure(self)
+    }
+}
+
+impl Sensors {
+    /// `engine` is the ids of the engine's processes.
+    pub fn read(&mut self, engine: &[u32]) -> Reading {
+        let mut reading = match &mut self.system {
+            System::Linux(system) => system.read(&self.host),
+            System::Mac(system) => system.read(),
+        };
+        reading.gpus.extend(self.nvidia.iter_mut().flat_map(|gpus| gpus.read(engine)));
+        reading.gpus.extend(self.drm.read(&self.host, engine));
+        reading
+    }
+}
+
+/// Adds up a sensor that gives only power.
+#[derive(Default)]
+struct Meter {
+    joules: f64,
+    last: Option<(Instant, f64)>,
+}
+
+impl Meter {
+    /// No chip that runs draws exactly nothing, so that is a sensor which does not work.
+    fn add(&mut self, watts: Option<f64>) -> Option<f64> {
+        let watts = watts.filter(|watts| *watts > 0.0)?;
+        if let Some((then, before)) = self.last.replace((Instant::now(), watts)) {
+            self.joules += then.elapsed().as_secs_f64() * (before + watts) / 2.0;
+        }
+        Some(self.joules)
+    }
+}

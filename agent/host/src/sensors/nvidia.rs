@@ -1,0 +1,86 @@
+//! NVIDIA's GPUs, through NVML.
+
+use nvml_wrapper::{
+    Device, Nvml,
+    bitmasks::device::ThrottleReasons,
+    enum_wrappers::device::{Clock, TemperatureSensor},
+    enums::device::UsedGpuMemory,
+};
+use regatta_shared::{
+    hardware::{Accelerator, Hardware},
+    metrics::Source,
+};
+
+use super::{GpuReading, Meter};
+use crate::Host;
+
+/// Running at the power limit is how a card normally works, so that is not among them.
+const SLOWDOWNS: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
+    .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
+
+pub(super) struct Gpus {
+    nvml: Nvml,
+    gpus: Vec<(Accelerator, Meter)>,
+}
+
+impl Gpus {
+    pub(super) fn new(host: &Host, hardware: &Hardware) -> Option<Self> {
+        // A board that is split up has the memory of all its slices, which would count twice.
+        let is_split = |gpu: &Accelerator| {
+            hardware.accelerators.iter().any(|it| it.id.starts_with(&format!("{}/", gpu.id)))
+        };
+        let gpus = hardware
+            .accelerators
+            .iter()
+            .filter(|gpu| gpu.vendor == "nvidia" && gpu.uuid.is_some() && !is_split(gpu));
+        let gpus: Vec<_> = gpus.map(|gpu| (gpu.clone(), Meter::default())).collect();
+        (!gpus.is_empty()).then(|| host.nvml().ok()).flatten().map(|nvml| Self { nvml, gpus })
+    }
+
+    pub(super) fn read(&mut self, engine: &[u32]) -> Vec<GpuReading> {
+        let read = |(gpu, meter): &mut (Accelerator, Meter)| {
+            let device = self.nvml.device_by_uuid(gpu.uuid.as_deref()?).ok()?;
+            let counted =
+                device.total_energy_consumption().ok().map(|millijoules| millijoules as f64 / 1e3);
+            let joules = counted.or_else(|| {
+                meter.add(device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3))
+            });
+            let scope = if gpu.unified_memory { Source::GpuRail } else { Source::GpuBoard };
+            Some(GpuReading {
+                id: gpu.id.clone(),
+                engine_bytes: engine_bytes(&device, engine),
+                used_bytes: device
+                    .memory_info()
+                    .ok()
+                    .filter(|_| !gpu.unified_memory)
+                    .map(|memory| memory.used),
+                percent: device.utilization_rates().ok().map(|rates| rates.gpu.into()),
+                mhz: device.clock_info(Clock::SM).ok().map(f64::from),
+                celsius: device.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
+                too_hot: device
+                    .current_throttle_reasons()
+                    .is_ok_and(|reasons| reasons.intersects(SLOWDOWNS)),
+                // A slice is told the whole board's power.
+                joules: joules.filter(|_| !gpu.id.contains('/')).map(|joules| (joules, scope)),
+            })
+        };
+        self.gpus.iter_mut().filter_map(read).collect()
+    }
+}
+
+/// Unknown if the engine is not listed, as inside a container the list may have other ids.
+fn engine_bytes(device: &Device<'_>, engine: &[u32]) -> Option<u64> {
+    // A process that uses both CUDA and Vulkan is in both lists, with the same total.
+    let lists = [device.running_compute_processes(), device.running_graphics_processes()];
+    let held =
+        lists.into_iter().flatten().map(|processes| {
+            let ours = processes.into_iter().filter(|process| engine.contains(&process.pid));
+            ours.map(|process| {
+                if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory { bytes } else { 0 }
+            })
+            .sum::<u64>()
+        });
+    held.max().filter(|bytes| *bytes > 0)
+}

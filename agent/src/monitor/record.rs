@@ -1,0 +1,367 @@
+//! What the monitor saw, and the figures that follow from it. It reads no sensor and no clock.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use regatta_host::{Count, GpuReading, Reading};
+use regatta_shared::{
+    hardware::Hardware,
+    metrics::Source,
+    telemetry::{Point, Usage},
+    trust::Conditions,
+};
+
+/// Beyond this every other one is dropped. Peaks and totals lose nothing by that.
+const MOST_MOMENTS: usize = 1_000;
+/// Less than this on a GPU is a desktop's doing, or an idle context.
+const LEAST_DEVICE_BYTES: u64 = 64 << 20;
+/// Energy counters step about ten times a second.
+const LEAST_ENERGY_WINDOW: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Moment {
+    pub(super) at: Instant,
+    pub(super) count: Count,
+    pub(super) reading: Reading,
+}
+
+pub(super) struct Record {
+    hardware: Hardware,
+    reach: Vec<String>,
+    /// From before the engine started. Absent for a server that was there already.
+    baseline: Option<Reading>,
+    moments: Vec<Moment>,
+    between: Duration,
+    peaks: Usage,
+    /// The most that the engine has held on each GPU: as its processes' own, or else as growth.
+    held: BTreeMap<String, u64>,
+    grown: BTreeMap<String, u64>,
+    too_hot: BTreeSet<&'static str>,
+}
+
+/// A round's time axis.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    pub(crate) origin: Instant,
+    /// From its first request to the end of its last. Absent if it sent none.
+    pub(crate) measured: Option<(Duration, Duration)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Observed {
+    pub(crate) usage: Usage,
+    /// The ids of the GPUs that the engine used.
+    pub(crate) gpus: Vec<String>,
+}
+
+impl Record {
+    pub(super) fn new(hardware: Hardware, reach: Vec<String>) -> Self {
+        let (peaks, held, grown, too_hot) = Default::default();
+        Self {
+            hardware,
+            reach,
+            baseline: None,
+            moments: Vec::new(),
+            between: Duration::ZERO,
+            peaks,
+            held,
+            grown,
+            too_hot,
+        }
+    }
+
+    pub(super) fn restart(&mut self) {
+        let baseline = self.moments.pop().map(|last| last.reading).or(self.baseline.take());
+        *self = Self { baseline, ..Self::new(self.hardware.clone(), self.reach.clone()) };
+    }
+
+    pub(super) fn add(&mut self, moment: Moment) {
+        let raise = |peaks: &mut BTreeMap<String, u64>, id: &String, bytes: Option<u64>| {
+            if bytes > peaks.get(id).copied() {
+                peaks.extend(bytes.map(|bytes| (id.clone(), bytes)));
+            }
+        };
+        for gpu in &moment.reading.gpus {
+            let growth = self.growth(gpu);
+            raise(&mut self.held, &gpu.id, gpu.engine_bytes);
+            raise(&mut self.grown, &gpu.id, growth);
+            self.too_hot.extend((gpu.too_hot && self.reach.contains(&gpu.id)).then_some("GPU"));
+        }
+        self.too_hot.extend(moment.reading.cpu_too_hot.then_some("CPU"));
+        self.peaks.process_bytes = self.peaks.process_bytes.max(moment.count.resident_bytes);
+        self.peaks.device_bytes = self.peaks.device_bytes.max(self.device_bytes(&moment.reading));
+        self.peaks.ram_drop_bytes = self.peaks.ram_drop_bytes.max(self.ram_drop(&moment.reading));
+
+        // The newest is always kept, and takes the place of one that came too soon.
+        if matches!(&self.moments[..], [.., before, last] if last.at - before.at < self.between) {
+            self.moments.pop();
+        }
+        if self.moments.len() == MOST_MOMENTS {
+            self.between = (moment.at - self.moments[0].at) * 2 / MOST_MOMENTS as u32;
+            self.moments = std::mem::take(&mut self.moments).into_iter().step_by(2).collect();
+        }
+        self.moments.push(moment);
+    }
+
+    pub(super) fn take_too_hot(&mut self) -> Vec<&'static str> {
+        std::mem::take(&mut self.too_hot).into_iter().collect()
+    }
+
+    /// Where memory is unified, what is on the GPU is RAM too, but in no resident set.
+    pub(super) fn ram_taken(&self, moment: &Moment) -> Option<u64> {
+        let is_unified = self.hardware.gpus().any(|gpu| gpu.unified_memory);
+        moment.count.resident_bytes.max(self.device_bytes(&moment.reading).filter(|_| is_unified))
+    }
+
+    pub(super) fn conditions(&mut self, then: &Moment, now: &Moment) -> Conditions {
+        let change = |of: fn(&Reading) -> Option<f64>| {
+            Some((of(&now.reading)? - of(&then.reading)?).max(0.0))
+        };
+        Conditions {
+            seconds: (now.at - then.at).as_secs_f64(),
+            logical_cores: self.hardware.cpu.logical_cores,
+            other_cpu_seconds: Some(
+                other_seconds(then, now).max(now.count.other_seconds - then.count.other_seconds),
+            ),
+            stolen_seconds: change(|it| it.stolen_seconds),
+            quota_throttled_seconds: change(|it| it.quota_throttled_seconds),
+            swapped_bytes: now
+                .reading
+                .swapped_bytes
+                .zip(then.reading.swapped_bytes)
+                .map(|(a, b)| a.saturating_sub(b)),
+            too_hot: self.take_too_hot(),
+            ..Conditions::default()
+        }
+    }
+
+    pub(super) fn observed(&self, window: Window, is_on_gpu: Option<bool>) -> Observed {
+        let gpus = if is_on_gpu == Some(false) {
+            Vec::new()
+        } else {
+            self.gpus_used(is_on_gpu == Some(true))
+        };
+        let used: Vec<_> =
+            self.hardware.accelerators.iter().filter(|gpu| gpus.contains(&gpu.id)).collect();
+        let memory_source = match used.first() {
+            None if is_on_gpu == Some(true) => None,
+            Some(gpu) if !gpu.unified_memory => Some(Source::DeviceMemory),
+            // CUDA's memory is in no resident set there, and Metal's may not be.
+            Some(_) if self.baseline.is_some() => Some(Source::RamDrop),
+            Some(_) => None,
+            None => Some(Source::ProcessRss),
+        };
+        let joules = |reading: &Reading| match gpus.is_empty() {
+            true => reading
+                .cpu_joules
+                .filter(|_| is_on_gpu != Some(true))
+                .map(|joules| (joules, Source::CpuPackage)),
+            false => gpu_joules(reading, &gpus),
+        };
+        let span = window.measured.filter(|(from, to)| *to >= *from + LEAST_ENERGY_WINDOW);
+        let energy = span.and_then(|(from, to)| {
+            let [from, to] =
+                [from, to].map(|offset| self.joules_at(window.origin + offset, joules));
+            from.zip(to)
+                .filter(|(from, to)| from.1 == to.1 && from.0 < to.0)
+                .map(|(from, to)| (to.0 - from.0, to.1))
+        });
+        let (energy_j, energy_source) = energy.unzip();
+        let timeline = self
+            .moments
+            .windows(2)
+            .map(|pair| self.point(&pair[0], &pair[1], window.origin, &gpus))
+            .collect();
+        let device_bytes =
+            self.peaks.device_bytes.filter(|_| is_on_gpu != Some(false) || !self.held.is_empty());
+        Observed {
+            usage: Usage {
+                memory_source,
+                energy_j,
+                energy_source,
+                timeline,
+                device_bytes,
+                ..self.peaks.clone()
+            },
+            gpus,
+        }
+    }
+
+    fn gpus_used(&self, is_on_gpu: bool) -> Vec<String> {
+        let sizes = if self.held.is_empty() && is_on_gpu { &self.grown } else { &self.held };
+        let least = (sizes.values().max().unwrap_or(&0) / 10).max(LEAST_DEVICE_BYTES);
+        let used: Vec<_> =
+            sizes.iter().filter(|(_, bytes)| **bytes >= least).map(|(id, _)| id.clone()).collect();
+        if used.is_empty() && is_on_gpu && self.reach.len() == 1 {
+            self.reach.clone()
+        } else {
+            used
+        }
+    }
+
+    fn growth(&self, gpu: &GpuReading) -> Option<u64> {
+        let before = self
+            .baseline
+            .as_ref()?
+            .gpus
+            .iter()
+            .find(|it| it.id == gpu.id && self.reach.contains(&it.id))?;
+        gpu.used_bytes?.checked_sub(before.used_bytes?).filter(|bytes| *bytes >= LEAST_DEVICE_BYTES)
+    }
+
+    fn device_bytes(&self, reading: &Reading) -> Option<u64> {
+        let own =
+            reading.gpus.iter().filter_map(|gpu| gpu.engine_bytes).reduce(u64::saturating_add);
+        own.or_else(|| {
+            reading.gpus.iter().filter_map(|gpu| self.growth(gpu)).reduce(u64::saturating_add)
+        })
+    }
+
+    fn ram_drop(&self, reading: &Reading) -> Option<u64> {
+        Some(self.baseline.as_ref()?.available_bytes?.saturating_sub(reading.available_bytes?))
+    }
+
+    /// A counter's value between two of its readings.
+    fn joules_at(
+        &self,
+        at: Instant,
+        joules: impl Fn(&Reading) -> Option<(f64, Source)>,
+    ) -> Option<(f64, Source)> {
+        let pair = self
+            .moments
+            .windows(2)
+            .find(|pair| pair[0].at <= at && at <= pair[1].at && pair[0].at < pair[1].at)?;
+        let ((before, _), (after, scope)) =
+            joules(&pair[0].reading).zip(joules(&pair[1].reading))?;
+        Some((
+            before + (after - before) * (at - pair[0].at).div_duration_f64(pair[1].at - pair[0].at),
+            scope,
+        ))
+    }
+
+    fn point(&self, then: &Moment, now: &Moment, origin: Instant, gpus: &[String]) -> Point {
+        let seconds = Some((now.at - then.at).as_secs_f64()).filter(|seconds| *seconds >= 0.1);
+        let rate = |change: Option<f64>| {
+            Some((change.filter(|it| *it >= 0.0)? / seconds? * 100.0).round() / 100.0)
+        };
+        let watts = |of: &dyn Fn(&Reading) -> Option<f64>| {
+            rate(Some(of(&now.reading)? - of(&then.reading)?))
+        };
+        let highest = |of: fn(&GpuReading) -> Option<f64>| {
+            now.reading
+                .gpus
+                .iter()
+                .filter(|it| gpus.contains(&it.id))
+                .filter_map(of)
+                .reduce(f64::max)
+        };
+        let (after, before) =
+            (now.at.saturating_duration_since(origin), origin.saturating_duration_since(now.at));
+        Point {
+            at_ms: after.as_millis() as i64 - before.as_millis() as i64,
+            process_bytes: now.count.resident_bytes,
+            device_bytes: self.device_bytes(&now.reading),
+            ram_drop_bytes: self.ram_drop(&now.reading),
+            engine_cores: rate(
+                now.count
+                    .resident_bytes
+                    .map(|_| now.count.engine_seconds - then.count.engine_seconds),
+            ),
+            other_cores: rate(Some(other_seconds(then, now))),
+            cpu_mhz: now.reading.cpu_mhz,
+            cpu_celsius: now.reading.cpu_celsius,
+            cpu_watts: watts(&|it| it.cpu_joules),
+            gpu_percent: highest(|it| it.percent),
+            gpu_mhz: highest(|it| it.mhz),
+            gpu_celsius: highest(|it| it.celsius),
+            gpu_watts: watts(&|it| Some(gpu_joules(it, gpus)?.0)),
+        }
+    }
+}
+
+/// The machine's own total has what no list of processes shows: those that came and went, and
+/// those of other containers.
+fn other_seconds(then: &Moment, now: &Moment) -> f64 {
+    let others = |it: &Moment| match it.reading.busy_seconds {
+        Some(busy) => busy - it.count.engine_seconds - it.count.our_seconds,
+        None => it.count.other_seconds,
+    };
+    (others(now) - others(then)).max(0.0)
+}
+
+/// Unknown unless every one of them has a figure, and of the same scope.
+fn gpu_joules(reading: &Reading, gpus: &[String]) -> Option<(f64, Source)> {
+    let each = gpus.iter().map(|id| reading.gpus.iter().find(|gpu| gpu.id == *id)?.joules);
+    each.reduce(|a, b| a.zip(b).filter(|(a, b)| a.1 == b.1).map(|(a, b)| (a.0 + b.0, a.1)))?
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_shared::{fixtures::assert_near, hardware::Accelerator};
+
+    use super::*;
+
+    /// An hour on the second of two cards, at 300 W, with a spike in memory that lasts one sample.
+    fn hour(unified_memory: bool, lists_processes: bool) -> Observed {
+        let gpu =
+            |id: &str| Accelerator { id: id.into(), unified_memory, ..Accelerator::default() };
+        let hardware = Hardware { accelerators: vec![gpu("a"), gpu("b")], ..Hardware::default() };
+        let (mut record, origin) =
+            (Record::new(hardware, vec!["a".into(), "b".into()]), Instant::now());
+        for tick in 0..14_400u32 {
+            let gib: u64 = if tick == 0 {
+                0
+            } else if tick == 7_001 {
+                9
+            } else {
+                8
+            };
+            let card = |id: &str, gib: u64, watts: f64| GpuReading {
+                id: id.into(),
+                engine_bytes: Some(gib << 30).filter(|bytes| *bytes > 0 && lists_processes),
+                used_bytes: Some((gib + 1) << 30),
+                joules: Some((watts * f64::from(tick) / 4.0, Source::GpuBoard)),
+                ..GpuReading::default()
+            };
+            let reading = Reading {
+                available_bytes: Some((99 - gib) << 30),
+                gpus: vec![card("a", 0, 70.0), card("b", gib, 300.0)],
+                ..Reading::default()
+            };
+            record.add(Moment {
+                at: origin + Duration::from_millis(250) * tick,
+                count: Count::default(),
+                reading,
+            });
+            if tick == 0 {
+                record.restart();
+            }
+        }
+        record.observed(
+            Window {
+                origin,
+                measured: Some((Duration::from_millis(100_100), Duration::from_millis(110_100))),
+            },
+            Some(true),
+        )
+    }
+
+    #[test]
+    fn energy_is_that_of_the_window_and_the_card_in_use_and_thinning_loses_no_peak() {
+        for lists_processes in [true, false] {
+            let Observed { usage, gpus } = hour(false, lists_processes);
+            assert_eq!(
+                (&gpus[..], usage.peak_memory_bytes()),
+                (&["b".to_owned()][..], Some(9 << 30))
+            );
+            assert_near(usage.energy_j, 3_000.0, 1e-6);
+            assert!(
+                (400..1_000).contains(&usage.timeline.len())
+                    && usage.timeline[9].gpu_watts == Some(300.0)
+            );
+        }
+        assert_eq!(hour(true, true).usage.memory_source, Some(Source::RamDrop));
+    }
+}

@@ -1,0 +1,99 @@
+use std::io::Cursor;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::fixtures::seeded;
+
+/// A file with one byte a weight.
+fn file(numbers: &[(&str, u32)], tensors: &[(&str, u64)]) -> Vec<u8> {
+    let text = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
+    let counts = [tensors.len() as u64, numbers.len() as u64 + 1].map(u64::to_le_bytes).concat();
+    let mut bytes =
+        [b"GGUF\x03\0\0\0", &counts[..], &text("general.architecture"), b"\x08\0\0\0", &text("x")]
+            .concat();
+    for (key, number) in numbers {
+        bytes.extend(
+            [&text(&format!("x.{key}"))[..], b"\x04\0\0\0", &number.to_le_bytes()].concat(),
+        );
+    }
+    let mut offset = 0u64;
+    for (name, weights) in tensors {
+        bytes.extend(
+            [
+                &text(name)[..],
+                b"\x01\0\0\0",
+                &weights.to_le_bytes(),
+                &[0; 4],
+                &offset.to_le_bytes(),
+            ]
+            .concat(),
+        );
+        offset += weights;
+    }
+    bytes.resize(bytes.len().next_multiple_of(32) + offset as usize, 0);
+    bytes
+}
+
+fn shape(bytes: &[u8]) -> Result<Shape, String> {
+    Shape::read([Cursor::new(bytes)]).map_err(|error| error.to_string())
+}
+
+const SMOLLM3: &[(&str, u32)] = &[
+    ("block_count", 36),
+    ("embedding_length", 2048),
+    ("attention.head_count", 16),
+    ("attention.head_count_kv", 4),
+];
+
+#[test]
+fn a_token_reads_the_active_experts_and_the_table_only_if_it_is_the_output_layer_too() {
+    let experts = [("expert_count", 8), ("expert_used_count", 2)];
+    let tied =
+        [("token_embd.weight", 64), ("blk.0.attn_q.weight", 32), ("blk.0.ffn_up_exps.weight", 800)];
+    let sizes = |tensors: &[_]| {
+        shape(&file(&experts, tensors))
+            .map(|it| (it.weights_bytes, it.active_bytes, it.prefill_weights))
+    };
+    assert_eq!(sizes(&tied), Ok((896, Some(296), Some(232))));
+    assert_eq!(
+        sizes(&[&tied[..], &[("output.weight", 96)]].concat()),
+        Ok((992, Some(328), Some(232)))
+    );
+}
+
+#[test]
+fn smollm3_s_cache_for_65536_tokens_is_four_and_a_half_gib() {
+    let shape = shape(&file(SMOLLM3, &[])).unwrap();
+    assert_eq!(shape.kv_cache_bytes(32, 2048, &Settings::new()), 9 << 29);
+}
+
+#[test]
+fn a_hostile_or_damaged_header_is_refused_with_the_cause() {
+    let sound = file(SMOLLM3, &[("a", 64), ("b", 64)]);
+    let with = |at: usize, bytes: &[u8]| [&sound[..at], bytes, &sound[at + bytes.len()..]].concat();
+    for (bytes, cause) in [
+        (b"<html>".to_vec(), "does not start"),
+        (with(4, &[9]), "version 9"),
+        (with(8, &[0xff; 8]), "too many tensors"),
+        (with(16, &[0xff; 8]), "too many entries"),
+        (with(24, &[0xff; 8]), "name is too long"),
+        (with(52, b"\x09\0\0\0\x08\0\0\0\xff\xff\xff\xff\xff"), "lists are too long"),
+        (sound[..sound.len() - 70].to_vec(), "cut short"),
+    ] {
+        assert!(shape(&bytes).unwrap_err().contains(cause), "{cause}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_damage_makes_a_model_larger_than_its_file(damage in prop::collection::vec((0..330usize, any::<u8>()), 1..6)) {
+        let mut bytes = file(SMOLLM3, &[("a", 64), ("b", 64)]);
+        damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+        if let Ok(shape) = shape(&bytes) {
+            prop_assert!(shape.active_bytes <= Some(shape.weights_bytes) && shape.weights_bytes <= bytes.len() as u64);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What a run costs this machine and what disturbs it, with real llama.cpp.
+
+use std::process::Command;
+
+use regatta_host::ProcessGroup;
+use serde_json::Value;
+
+use crate::{
+    fake::{Fake, healthy},
+    harness::{User, assert_has, gguf},
+};
+
+fn plan(settings: &str, guard: &str) -> String {
+    format!(
+        "rounds = 1\n[guard]\n{guard}\n[[model]]\nsource = '{}'\n[[engine]]\nkind = 'llama-cpp'\nsettings = {{ {settings} }}\n\
+         [[workload]]\nkind = 'fixed'\nprompt_tokens = 32\noutput_tokens = 24\nrequests = 2\n",
+        gguf().display()
+    )
+}
+
+fn busy(result: &Value) -> Option<String> {
+    let warning =
+        result["warnings"].as_array().unwrap().iter().find(|it| it["code"] == "busy_machine");
+    warning.map(|it| it["message"].to_string())
+}
+
+/// Other tests can start something after the wait, so this takes a few tries. With the warning
+/// raised for no reason, none would do.
+fn on_a_quiet_machine(user: &User, plan: &str) -> Value {
+    let mut results = (0..5).map(|_| user.run_plan(plan).exits(0).result());
+    results.find(|result| busy(result).is_none()).expect("a quiet run has no busy_machine")
+}
+
+#[test]
+fn a_busy_loop_is_named_and_a_quiet_run_is_set_against_its_ceiling() {
+    let user = User::with_engines();
+    let result = on_a_quiet_machine(&user, &plan("threads = 1", "wait_for_quiet_seconds = 100"));
+    let (metrics, bandwidth) =
+        (&result["metrics"], result["peak"]["bandwidth_gb_s"].as_f64().unwrap());
+    assert_eq!(result["model_shape"]["active_bytes"].as_u64().unwrap() >> 20, 136);
+    let ceiling = metrics["decode_ceiling_tok_s"].as_f64().unwrap();
+    assert!((ceiling * 143e6 / 1e9 / bandwidth - 1.0).abs() < 0.01, "{ceiling} at {bandwidth}");
+    let share = metrics["decode_tok_s"]["p50"].as_f64().unwrap() / ceiling;
+    assert!((metrics["decode_ceiling_share"].as_f64().unwrap() - share).abs() < 1e-9);
+
+    let estimate = &user.run("estimate --on h100-sxm --json").exits(0).json()["estimates"][0];
+    let [low, high, ceiling] =
+        ["low", "high", "ceiling"].map(|end| estimate[format!("{end}_tok_s")].as_f64().unwrap());
+    assert!(low < high && high < ceiling && (ceiling - 3350e9 / 143e6).abs() < 50.0, "{estimate}");
+    user.run("estimate --on h100").complains(2, "did you mean `h100-sxm`");
+    let points: Vec<Value> =
+        user.run("show --telemetry").stdout.lines().map(|line| line.parse().unwrap()).collect();
+    assert!(points[0]["at_ms"].as_i64() < Some(0) && points.iter().any(|it| it["at_ms"].as_i64() > Some(0) && it["engine_cores"].as_f64() > Some(0.0)));
+
+    // One loop for each core, each ending by itself should this test not.
+    user.write_program("spinner", "end=$(($(date +%s) + 500)); while [ $(date +%s) -lt $end ]; do i=0; while [ $i -lt 999999 ]; do i=$((i + 1)); done; done");
+    let hold = std::fs::File::create(regatta_testkit::cache().join("machine.lock")).unwrap();
+    hold.lock().unwrap();
+    let spin = |_| ProcessGroup::spawn(Command::new(user.path("spinner"))).unwrap();
+    let _loops: Vec<_> = (0..regatta_host::usable_cores().unwrap()).map(spin).collect();
+    let run = User::with_engines_out_of_turn();
+    let message = busy(&run.run_plan(&plan("threads = 1", "")).exits(0).result()).unwrap();
+    assert_has(
+        message,
+        if cfg!(target_os = "linux") { "the largest was spinner" } else { "the largest was" },
+    );
+}
+
+#[test]
+fn the_process_behind_a_loopback_url_is_the_engine() {
+    let result =
+        User::new().run_plan(&Fake::engine(healthy).plan(1, "kind = 'fixed'")).exits(0).result();
+    assert_eq!(result["sources"]["peak_memory_bytes"], "process_rss");
+    assert!(result["metrics"]["available_ram_drop_bytes"].is_null(), "it was running before");
+}
+
+#[test]
+fn a_larger_context_takes_more_memory_as_the_header_foretold() {
+    let results =
+        User::with_engines().run_plan(&plan("context = [256, 8192]", "")).exits(0).results();
+    let growth = |pointer| {
+        results[1].pointer(pointer).unwrap().as_f64().unwrap()
+            - results[0].pointer(pointer).unwrap().as_f64().unwrap()
+    };
+    let foretold =
+        (8192.0 - 256.0) * 4.0 * results[0]["model_shape"]["key_values"].as_f64().unwrap();
+    assert!((growth("/engine_facts/buffers/kv_cache") / foretold - 1.0).abs() < 0.001);
+    assert!(growth("/metrics/peak_memory_bytes") > 0.9 * foretold);
+}
+
+#[test]
+fn what_cannot_fit_is_skipped_and_if_the_plan_insists_the_watchdog_stops_it() {
+    let user = User::with_engines();
+    let skipped = user.run_plan(&plan("context = 268435456", "")).exits(1).result();
+    assert_eq!(skipped["status"], "skipped");
+    assert_has(&skipped["reason"], "weights of 136 MiB and a KV cache of 5.62 TiB");
+
+    let stopped = user
+        .run_plan(&plan(
+            "context = 32768, parallel = 4",
+            "ignore_fit = true\nmemory_limit_mib = 300",
+        ))
+        .exits(1)
+        .result();
+    assert_eq!((&stopped["status"], &stopped["rounds"]), (&"failed".into(), &0.into()));
+    assert_has(&stopped["reason"], "the watchdog stopped the engine");
+}
+
+#[test]
+fn a_gpu_that_was_asked_for_and_not_used_fails_the_job() {
+    if regatta_host::Host::this().probe().gpus().count() == 0 {
+        let result = User::with_engines().run_plan(&plan("gpu_layers = 99", "")).exits(1).result();
+        assert_has(&result["reason"], "asks for gpu_layers = 99, but the engine ran on the CPU");
+    }
+}
+
+#[test]
+fn a_download_that_the_disk_has_no_room_for_is_refused_and_the_cache_can_be_pruned() {
+    let server = Fake::start(|request, response| match request.path.as_str() {
+        "/small.txt" => response.file(b"Hello"),
+        _ => drop(response.send("HTTP/1.1 200 OK\r\nContent-Length: 999000000000000\r\n\r\n")),
+    });
+    let user = User::new();
+    let check = |file: &str| {
+        user.write(
+            "p.toml",
+            server.plan(1, &format!("kind = 'serving'\ndataset = '{}/{file}'", server.url)),
+        )
+        .run("check p.toml")
+    };
+    check("huge.txt").complains(1, "it needs 909 TiB");
+    check("small.txt").exits(0);
+    assert_has(user.run("cache").exits(0).stdout, "small.txt");
+    assert_has(user.run("cache prune").exits(0).stdout, "Removed 0 items");
+    assert_has(user.run("cache prune --all --json").exits(0).stdout, "small.txt");
+    assert_eq!(user.run("cache --json").json()["items"], serde_json::json!([]));
+    check("small.txt").exits(0);
+}

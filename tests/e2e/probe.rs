@@ -1,0 +1,358 @@
+//! Machines that are not at hand, each as a folder of the files and programs that it would have.
+
+use std::fs;
+
+use regatta_host::Host;
+use regatta_shared::{hardware::Hardware, metrics::Source};
+use regatta_testkit::fake_nvml;
+
+use crate::harness::{User, assert_has};
+
+struct Fixture(User);
+
+impl Fixture {
+    fn linux(cores: &[&str], ram_kib: u64) -> Self {
+        let fixture = Self(User::new());
+        let cpuinfo =
+            cores.iter().enumerate().map(|(n, core)| format!("processor\t: {n}\n{core}\n\n"));
+        fixture.put(
+            "proc",
+            &[
+                ("cpuinfo", &cpuinfo.collect::<String>()),
+                ("meminfo", &format!("MemTotal: {ram_kib} kB\nMemAvailable: 9000000 kB")),
+            ],
+        );
+        fixture
+    }
+
+    fn x86(cores: usize) -> Self {
+        Self::linux(
+            &vec!["model\t\t: 61\nmodel name\t: Some x86\nflags\t\t: fpu avx avx2 fma"; cores],
+            65_000_000,
+        )
+    }
+
+    fn put(&self, folder: &str, files: &[(&str, &str)]) -> &Self {
+        for (name, text) in files {
+            let path = self.0.path(folder).join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        self
+    }
+
+    fn card(&self, address: &str, id: &str, driver: &str, more: &[(&str, &str)]) -> &Self {
+        let (vendor, device, uevent) = (
+            format!("0x{}", &id[..4]),
+            format!("0x{}", &id[5..]),
+            format!("{driver}\nPCI_CLASS=30000"),
+        );
+        let files =
+            [("class", "0x030000"), ("vendor", &vendor), ("device", &device), ("uevent", &uevent)];
+        self.put(&format!("sys/bus/pci/devices/{address}"), &[&files, more].concat())
+    }
+
+    /// Process 7 has a GPU open twice, as the same client.
+    fn client(&self, address: &str, fdinfo: &str) {
+        let fdinfo = format!("drm-client-id:\t3\ndrm-pdev:\t{address}\n{fdinfo}");
+        self.put("proc/7", &[("fdinfo/4", &fdinfo), ("fdinfo/5", &fdinfo), ("fd/0", "")]);
+        for file in ["4", "5"] {
+            let _ = std::os::unix::fs::symlink(
+                "/dev/dri/renderD128",
+                self.0.path("proc/7/fd").join(file),
+            );
+        }
+    }
+
+    fn probe(&self, os: &'static str, arch: &'static str) -> (Host, Hardware) {
+        let host = Host::in_folder(&self.0.path(""), os, arch);
+        (host.clone(), host.probe())
+    }
+}
+
+fn pinned(host: &Host, hardware: &Hardware, gpu: usize) -> String {
+    let variables = host.pin(hardware, &[&hardware.accelerators[gpu]]).into_iter();
+    variables.filter_map(|(name, value)| Some(format!("{name}={} ", value?))).collect()
+}
+
+#[test]
+fn h100s_are_named_by_nvml_and_are_unusable_without_it() {
+    let fixture = Fixture::x86(2);
+    fixture.card("0000:e1:00.0", "10de:2330", "DRIVER=nvidia", &[]).card(
+        "0000:02:00.0",
+        "1a03:2000",
+        "DRIVER=ast",
+        &[],
+    );
+    let (_, without) = fixture.probe("linux", "x86_64");
+    assert_has(without.accelerators[0].unusable.as_ref().unwrap(), "is not installed");
+
+    fake_nvml("h100", &fixture.0.path(""));
+    let (host, hardware) = fixture.probe("linux", "x86_64");
+    let [first, _] = &hardware.accelerators[..] else { panic!("{hardware:?}") };
+    assert_eq!(
+        (&*first.id, &*first.name, &first.unusable),
+        ("0000:e1:00.0", "NVIDIA H100 80GB HBM3", &None)
+    );
+    assert_eq!(
+        (first.memory_bytes, first.driver.as_deref()),
+        (Some(81_559 << 20), Some("590.48.01"))
+    );
+    assert_eq!(
+        first.peak.as_ref().map(|it| (it.bandwidth_gb_s, it.tflops)),
+        Some((3350.0, Some(989.5)))
+    );
+    assert_eq!(hardware.virtualization.as_deref(), Some("none"));
+    assert_ne!(hardware.snapshot, without.snapshot);
+    assert_has(pinned(&host, &hardware, 1), "CUDA_VISIBLE_DEVICES=GPU-00000002-");
+
+    let gpu = host.sensors(&hardware).read(&[]).gpus.remove(0);
+    assert_eq!(
+        (gpu.percent, gpu.mhz, gpu.celsius, gpu.engine_bytes),
+        (Some(97.0), Some(1980.0), Some(61.0), None)
+    );
+    assert!(!gpu.too_hot, "being at the power limit is normal");
+}
+
+#[test]
+fn a_gb10_has_two_kinds_of_core_and_the_machine_s_memory() {
+    let core = |part| {
+        format!(
+            "Features\t: fp asimd asimddp i8mm sve sve2\nCPU implementer\t: 0x41\nCPU part\t: {part}"
+        )
+    };
+    let (big, small) = (core("0xd85"), core("0xd87"));
+    let fixture = Fixture::linux(&[[&*big; 10], [&*small; 10]].concat(), 127_600_748);
+    fixture.put("sys/class/dmi/id", &[("sys_vendor", "NVIDIA"), ("product_serial", "SECRET")]);
+    fake_nvml("gb10", &fixture.0.path(""));
+    let (host, hardware) = fixture.probe("linux", "aarch64");
+    let (cpu, gpu) = (&hardware.cpu, &hardware.accelerators[0]);
+    assert_eq!(
+        (cpu.model.as_deref(), cpu.kinds["Cortex-X925"], cpu.logical_cores),
+        (Some("Cortex-A725 + Cortex-X925"), 10, 20)
+    );
+    assert_eq!(cpu.features, ["neon", "dotprod", "matmul_int8", "sve", "sve2"]);
+    assert_eq!(
+        (&*gpu.id, gpu.unified_memory, gpu.memory_bytes),
+        ("000f:01:00.0", true, Some(127_600_748 << 10))
+    );
+    assert!(!format!("{hardware:?}").contains("SECRET"));
+
+    let reading = host.sensors(&hardware).read(&[]).gpus.remove(0);
+    assert_eq!(
+        (reading.used_bytes, reading.joules.unwrap().1, reading.too_hot),
+        (None, Source::GpuRail, true)
+    );
+}
+
+#[test]
+fn four_b70s_are_told_apart_beside_an_integrated_gpu() {
+    let fixture = Fixture::x86(2);
+    fixture.card("0000:00:02.0", "8086:4c8a", "DRIVER=i915", &[]);
+    for bus in ["03", "07", "0b", "0f"] {
+        let sensors = [
+            ("hwmon/hwmon7/energy1_input", "5000000"),
+            ("hwmon/hwmon7/temp2_input", "58000"),
+            ("tile0/gt0/freq0/act_freq", "2800"),
+        ];
+        fixture.card(&format!("0000:{bus}:00.0"), "8086:e223", "DRIVER=xe", &sensors);
+    }
+    let (host, hardware) = fixture.probe("linux", "x86_64");
+    let cards =
+        hardware.accelerators.iter().map(|gpu| (&*gpu.name, gpu.memory_bytes, gpu.unified_memory));
+    assert_eq!(
+        cards.skip(1).collect::<Vec<_>>(),
+        [("Intel Arc Pro B70", Some(32 << 30), false); 4]
+    );
+    assert_has(
+        pinned(&host, &hardware, 2),
+        "ZE_AFFINITY_MASK=2 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 DRI_PRIME=pci-0000_07_00_0!",
+    );
+
+    let mut sensors = host.sensors(&hardware);
+    let [_, gpus] = [(0, 1000), (2000, 2000)].map(|(busy, all)| {
+        let cycles = format!(
+            "drm-cycles-ccs:\t{busy}\ndrm-total-cycles-ccs:\t{all}\ndrm-engine-capacity-ccs:\t4"
+        );
+        fixture.client(
+            "0000:07:00.0",
+            &format!("drm-resident-gtt:\t192 KiB\ndrm-resident-vram0:\t16 MiB\n{cycles}"),
+        );
+        sensors.read(&[7]).gpus
+    });
+    assert_eq!(
+        gpus.iter().map(|gpu| gpu.engine_bytes).collect::<Vec<_>>(),
+        [None, None, Some(16 << 20), None, None]
+    );
+    let gpu = &gpus[2];
+    assert_eq!(
+        (gpu.percent, gpu.mhz, gpu.celsius, gpu.joules),
+        (Some(50.0), Some(2800.0), Some(58.0), Some((5.0, Source::GpuBoard)))
+    );
+}
+
+#[test]
+fn an_amd_apu_keeps_its_model_in_ram() {
+    let fixture = Fixture::x86(2);
+    let files = [
+        ("mem_info_vram_total", "536870912"),
+        ("mem_info_gtt_total", "34359738368"),
+        ("gpu_busy_percent", "88"),
+        ("hwmon/hwmon2/power1_input", "85000000"),
+        ("hwmon/hwmon2/freq1_input", "2900000000"),
+        ("drm/renderD129/dev", ""),
+    ];
+    fixture.card("0000:c5:00.0", "1002:1586", "DRIVER=amdgpu", &files).card(
+        "0000:01:00.0",
+        "1002:744c",
+        "DRIVER=vfio-pci",
+        &[],
+    );
+    fixture.put(
+        "sys/class/kfd/kfd/topology/nodes",
+        &[("0/properties", "drm_render_minor 0"), ("1/properties", "drm_render_minor 129")],
+    );
+    fixture.client("0000:c5:00.0", "drm-memory-gtt: \t3072 KiB\ndrm-memory-vram:\t1024 KiB");
+    let (host, hardware) = fixture.probe("linux", "x86_64");
+    let [apu] = &hardware.gpus().collect::<Vec<_>>()[..] else { panic!("{hardware:?}") };
+    assert_eq!(
+        (apu.unified_memory, apu.memory_bytes, hardware.memory.total_bytes),
+        (true, Some(65 << 29), Some(65_000_000 << 10))
+    );
+    assert_has(pinned(&host, &hardware, 1), "ROCR_VISIBLE_DEVICES=0 ");
+    let gpu = host.sensors(&hardware).read(&[7]).gpus.remove(1);
+    assert_eq!(
+        (gpu.engine_bytes, gpu.percent, gpu.mhz, gpu.joules.unwrap().1),
+        (Some(4 << 20), Some(88.0), Some(2900.0), Source::Soc)
+    );
+}
+
+#[test]
+fn a_qemu_guest_s_cirrus_is_no_accelerator_and_its_container_s_limits_are_the_tightest() {
+    let fixture = Fixture::linux(
+        &["model name\t: Intel Core Processor (Broadwell)\nflags\t\t: avx2 hypervisor"; 8],
+        32_000_000,
+    );
+    fixture.card("0000:00:02.0", "1013:00b8", "DRIVER=cirrus", &[]);
+    fixture.put(
+        "",
+        &[
+            ("sys/class/dmi/id/sys_vendor", "QEMU"),
+            (".dockerenv", ""),
+            ("proc/self/cgroup", "0::/pod/agent"),
+        ],
+    );
+    fixture.put(
+        "sys/fs/cgroup/pod",
+        &[
+            ("cpu.max", "150000 100000"),
+            ("cpu.stat", "throttled_usec 2500000"),
+            ("agent/cpu.max", "max 100000"),
+            ("memory.max", "4000"),
+            ("memory.current", "3000"),
+            ("memory.stat", "inactive_file 500"),
+            ("agent/memory.max", "max"),
+        ],
+    );
+    let (host, hardware) = fixture.probe("linux", "x86_64");
+    let container = &hardware.container;
+    assert_eq!(
+        (
+            hardware.accelerators.len(),
+            hardware.virtualization.as_deref(),
+            hardware.cpu.logical_cores
+        ),
+        (0, Some("qemu"), 8)
+    );
+    assert_eq!(
+        (container.runtime.as_deref(), container.cpu_limit, container.memory_limit_bytes),
+        (Some("docker"), Some(1.5), Some(4000))
+    );
+
+    let mut sensors = host.sensors(&hardware);
+    fixture.put("proc", &[("stat", "cpu  100 20 30 9000 5 6 7 250 0 0\ncpu0 1")]);
+    let reading = sensors.read(&[]);
+    assert_eq!((reading.available_bytes, reading.quota_throttled_seconds), (Some(1500), Some(2.5)));
+    assert_eq!(
+        (reading.busy_seconds, reading.stolen_seconds, reading.cpu_joules),
+        (Some(1.5), Some(2.5), None)
+    );
+}
+
+#[test]
+fn rapl_is_added_up_across_its_wrap_without_the_zones_inside_others() {
+    let fixture = Fixture::x86(1);
+    let count = |package: &str, core: &str| {
+        fixture.put(
+            "sys/class/powercap",
+            &[
+                ("intel-rapl:0/name", "package-0"),
+                ("intel-rapl:0/energy_uj", package),
+                ("intel-rapl:0/max_energy_range_uj", "10000000"),
+                ("intel-rapl:0:0/name", "core"),
+                ("intel-rapl:0:0/energy_uj", core),
+            ],
+        )
+    };
+    let (host, hardware) = count("9000000", "0").probe("linux", "x86_64");
+    let mut sensors = host.sensors(&hardware);
+    sensors.read(&[]);
+    count("2000000", "1000000")
+        .put("sys/class/power_supply/BAT0", &[("type", "Battery"), ("status", "Discharging")]);
+    assert_eq!(
+        (sensors.read(&[]).cpu_joules, host.power_saving()),
+        (Some(3.0), Some("on battery"))
+    );
+}
+
+#[test]
+fn an_m4_max_gets_the_bandwidth_of_its_number_of_gpu_cores() {
+    let fixture = Fixture(User::new());
+    let sysctl = "hw.ncpu: 16\nhw.memsize: 137438953472\nhw.perflevel0.logicalcpu: 12\nhw.perflevel0.name: Performance\n\
+        hw.perflevel1.logicalcpu: 4\nhw.perflevel1.name: Efficiency\nhw.optional.arm.FEAT_I8MM: 1\nhw.optional.arm.FEAT_SME: 0\n\
+        hw.physicalcpu_max: 99\nhw.physicalcpu: 16\nmachdep.cpu.brand_string: Apple M4 Max\nkern.hv_vmm_present: 0";
+    fixture.0.write_program("usr/sbin/sysctl", &format!("echo '{sysctl}'"));
+    fixture.0.write_program("usr/sbin/ioreg", "echo '    {\n      \"gpu-core-count\" = 40\n    }'");
+    fixture
+        .0
+        .write_program("usr/bin/pmset", "echo ' lowpowermode         1'")
+        .write_program("usr/bin/notifyutil", "echo \"$2 2\"");
+    let (host, hardware) = fixture.probe("macos", "aarch64");
+    let (cpu, gpu) = (&hardware.cpu, &hardware.accelerators[0]);
+    assert_eq!(
+        (cpu.physical_cores, cpu.kinds["Efficiency"], &cpu.features[..]),
+        (Some(16), 4, &["matmul_int8".to_owned()][..])
+    );
+    assert_eq!(
+        (gpu.cores, gpu.unified_memory, gpu.memory_bytes),
+        (Some(40), true, Some(128 << 30))
+    );
+    assert_eq!((gpu.peak.as_ref().unwrap().bandwidth_gb_s, hardware.unknown.len()), (546.0, 0));
+    assert_eq!(
+        (host.power_saving(), host.is_under_thermal_pressure()),
+        (Some("in low-power mode"), true)
+    );
+}
+
+#[test]
+fn what_cannot_be_read_is_unknown_with_the_reason_and_never_zero() {
+    for os in ["linux", "macos"] {
+        let (_, hardware) = Fixture(User::new()).probe(os, "x86_64");
+        assert_eq!(
+            (hardware.memory.total_bytes, hardware.cpu.physical_cores, &hardware.virtualization),
+            (None, None, &None)
+        );
+        assert!(
+            ["memory.total_bytes", "cpu.physical_cores", "virtualization"]
+                .iter()
+                .all(|it| hardware.unknown.contains_key(*it))
+        );
+    }
+    let (user, snapshot) = (User::new(), Host::this().probe().snapshot);
+    let here = user.run("probe --json").exits(0).json();
+    assert!(
+        here["cpu"]["logical_cores"].as_u64() > Some(0)
+            && here["memory"]["total_bytes"].as_u64() > Some(0)
+    );
+    assert_eq!(here["snapshot"], snapshot);
+}
