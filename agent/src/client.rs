@@ -10,12 +10,10 @@ use regatta_proto::{
         artifact_service_client::ArtifactServiceClient,
     },
 };
-use regatta_shared::{digest::Digest, task::Outcome, wire::Wire as _};
-use tokio::time::{Instant, sleep, timeout};
+use regatta_shared::digest::Digest;
+use tokio::time::{sleep, timeout};
 use tonic::{Code, Status, Streaming};
 
-/// How long a finished measurement waits for its coordinator to come back.
-const PATIENCE: Duration = Duration::from_secs(3_600);
 /// Finishing a round of a million requests takes the coordinator a while.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const PIECE_BYTES: usize = 512 << 10;
@@ -37,17 +35,7 @@ impl Client {
             .map(drop)
     }
 
-    pub(crate) async fn finish(
-        &self,
-        attempt: &str,
-        outcome: Outcome,
-        log: String,
-    ) -> Result<(), Status> {
-        let request = v1::FinishAttemptRequest {
-            attempt: attempt.to_owned(),
-            outcome: outcome.into_wire(),
-            log,
-        };
+    pub(crate) async fn finish(&self, request: v1::FinishAttemptRequest) -> Result<(), Status> {
         persist(|| async { bounded(self.agents().finish_attempt(request.clone())).await })
             .await
             .map(drop)
@@ -62,6 +50,15 @@ impl Client {
         persist(|| upload_artifact(&self.0, digest, path, sent.clone())).await
     }
 
+    pub(crate) async fn relay(
+        &self,
+        request: v1::RelayFileRequest,
+    ) -> Result<Streaming<v1::RelayFileResponse>, Status> {
+        Ok(persist(|| async { bounded(self.agents().relay_file(request.clone())).await })
+            .await?
+            .into_inner())
+    }
+
     pub(crate) async fn download(
         &self,
         digest: Digest,
@@ -74,6 +71,25 @@ impl Client {
         };
         Ok(persist(call).await?.into_inner())
     }
+}
+
+/// Makes a key the agent's own, with a connection that presents a token for enrolling.
+pub async fn enrol(connection: Connection, name: &str, key_hash: Digest) -> Result<(), Status> {
+    let (request, said) = (
+        v1::EnrolRequest { name: name.to_owned(), key_hash: key_hash.to_string() },
+        std::sync::Once::new(),
+    );
+    let say = |status: &Status| {
+        if is_passing(status) {
+            said.call_once(|| {
+                tracing::warn!("cannot enrol yet, trying again: {}", describe(status))
+            });
+        }
+    };
+    let client = Client(connection);
+    persist(|| async { bounded(client.agents().enrol(request.clone())).await.inspect_err(say) })
+        .await
+        .map(drop)
 }
 
 /// Gives the coordinator a file, unless it has it. `sent` hears how many bytes have gone.
@@ -133,13 +149,14 @@ impl Backoff {
     }
 }
 
+/// It waits for as long as the coordinator is away. The caller is cancelled if it is no longer wanted.
 async fn persist<T, F: Future<Output = Result<T, Status>>>(
     call: impl Fn() -> F,
 ) -> Result<T, Status> {
-    let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
+    let mut backoff = Backoff::default();
     loop {
         match call().await {
-            Err(status) if is_passing(&status) && Instant::now() < deadline => backoff.wait().await,
+            Err(status) if is_passing(&status) => backoff.wait().await,
             outcome => return outcome,
         }
     }

@@ -10,12 +10,13 @@ mod monitor;
 mod policy;
 mod progress;
 pub mod provision;
+mod spool;
 mod task;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 pub use builds::own::{OwnBuild, OwnBuilds};
-pub use client::{describe, is_passing, upload_artifact};
+pub use client::{describe, enrol, is_passing, upload_artifact};
 pub use engines::{catalog, served_models};
 pub use link::Agent;
 pub use machine::{Pause, probe, remember_bandwidth};
@@ -29,6 +30,10 @@ pub struct Config {
     pub cache: Cache,
     pub policy: Policy,
     pub own_builds: OwnBuilds,
+    /// A folder that no other agent uses, for what has yet to be delivered.
+    pub spool: PathBuf,
+    /// Models come by way of the coordinator, with no try at their own hosts.
+    pub via_coordinator: bool,
     /// Absent for an agent that its owner is waiting on.
     pub pause: Option<Pause>,
     /// Ids of GPUs that no job may touch.

@@ -22,7 +22,7 @@ use tonic::{Code, Status};
 use crate::{
     Config, Machine, builds,
     client::{Backoff, Client, is_passing},
-    progress::Reporter,
+    spool::Spool,
     task::{self, Attempt},
 };
 
@@ -33,8 +33,8 @@ const BEAT_WHEN_BUSY: Duration = Duration::from_millis(500);
 const SILENCE: Duration = Duration::from_secs(20);
 /// A restarted agent's name stays taken until the coordinator notices that the old one has gone.
 const NAME_WAIT: Duration = Duration::from_secs(30);
-/// How long a stopping agent lets its task stop its engine and report.
-const STOP_WAIT: Duration = Duration::from_secs(15);
+/// How long a stopping agent lets its task stop its engine. What it has finished is on its disk.
+const STOP_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     identity: machine::Agent,
@@ -79,9 +79,15 @@ impl Agent {
         self.online.subscribe()
     }
 
-    /// Works until `stop`, or until the coordinator refuses it. It leaves no engine running.
-    pub async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
-        let ended = stop.run_until_cancelled(self.stay_linked()).await;
+    /// Works until the coordinator refuses it, or it is told to stop: by `drain` once its round has
+    /// been delivered, and by `stop` at once. It leaves no engine running.
+    pub async fn run(
+        mut self,
+        drain: CancellationToken,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        self.deliver_leftovers();
+        let ended = stop.run_until_cancelled(self.stay_linked(&drain)).await;
         if let Some(mut current) = self.current.take() {
             current.attempts.iter().for_each(|attempt| attempt.cancel.cancel());
             if timeout(STOP_WAIT, &mut current.task).await.is_err() {
@@ -91,11 +97,29 @@ impl Agent {
         ended.unwrap_or(Ok(()))
     }
 
-    async fn stay_linked(&mut self) -> anyhow::Result<()> {
+    /// This comes before it says that it is ready, which would have those rounds measured again.
+    fn deliver_leftovers(&mut self) {
+        let (spools, client) = (Spool::left_in(&self.machine.spool), self.machine.client.clone());
+        let attempts: Vec<_> = spools.iter().map(|spool| Attempt::new(spool.attempt())).collect();
+        if !attempts.is_empty() {
+            let task = tokio::spawn(async move {
+                for spool in spools {
+                    spool.deliver(&client, None).await;
+                }
+            });
+            self.current = Some(Current { attempts, task });
+        }
+    }
+
+    async fn stay_linked(&mut self, drain: &CancellationToken) -> anyhow::Result<()> {
         let (mut backoff, mut last_online, mut last_fault) =
             (Backoff::default(), Instant::now(), None);
         loop {
-            let Err(status) = self.link().await;
+            let is_idle = self.current.as_ref().is_none_or(|current| current.task.is_finished());
+            if is_idle && drain.is_cancelled() {
+                return Ok(());
+            }
+            let Err(status) = self.link(drain).await else { return Ok(()) };
             if self.current.is_none() {
                 self.identity.hardware = self.machine.probe().await;
             }
@@ -116,8 +140,8 @@ impl Agent {
         }
     }
 
-    /// One connection, until it fails.
-    async fn link(&mut self) -> Result<std::convert::Infallible, Status> {
+    /// One connection, until it fails or the agent has drained.
+    async fn link(&mut self, drain: &CancellationToken) -> Result<(), Status> {
         let silent = || Status::unavailable(format!("it said nothing for {} s", SILENCE.as_secs()));
         let (outbox, outgoing) = mpsc::channel(16);
         let say =
@@ -135,14 +159,16 @@ impl Agent {
 
         let (mut last_heard, mut last_beat) = (Instant::now(), Instant::now());
         loop {
-            let pause = if self.current.is_some() { BEAT_WHEN_BUSY } else { BEAT_WHEN_IDLE };
+            let is_idle = self.current.is_none();
+            let pause = if is_idle { BEAT_WHEN_IDLE } else { BEAT_WHEN_BUSY };
             tokio::select! {
                 biased;
                 message = inbox.message() => {
                     self.hear(message?.ok_or_else(|| Status::unavailable("it hung up"))?)?;
                     last_heard = Instant::now();
                 }
-                () = finished(&mut self.current) => say(self.ready())?,
+                () = drain.cancelled(), if is_idle => return Ok(()),
+                () = finished(&mut self.current) => if !drain.is_cancelled() { say(self.ready())? },
                 () = sleep_until(last_heard + SILENCE) => return Err(silent()),
                 () = sleep_until(last_beat + pause) => {
                     let has_changed = self.hear_owner();
@@ -183,13 +209,10 @@ impl Agent {
             (Some(link_response::Kind::Assignment(mut first)), None) => {
                 let beside = std::mem::take(&mut first.beside);
                 let accept = |assignment: v1::Assignment| {
-                    let id = assignment.attempt.clone();
-                    let attempt = Attempt {
-                        id,
-                        progress: Reporter::default(),
-                        cancel: CancellationToken::new(),
-                    };
-                    (attempt, Assignment::from_wire(assignment).map(|assignment| assignment.task))
+                    (
+                        Attempt::new(&assignment.attempt),
+                        Assignment::from_wire(assignment).map(|assignment| assignment.task),
+                    )
                 };
                 let work: Vec<_> = [first].into_iter().chain(beside).map(accept).collect();
                 let attempts = work.iter().map(|(attempt, _)| attempt.clone()).collect();

@@ -21,6 +21,8 @@ pub(crate) struct Machine {
     pub(crate) policy: Policy,
     pub(crate) own_builds: OwnBuilds,
     pub(crate) client: Client,
+    pub(crate) spool: PathBuf,
+    pub(crate) via_coordinator: bool,
     pause: Option<Pause>,
     excluded_devices: Vec<String>,
     reserve_bytes: Option<u64>,
@@ -31,9 +33,28 @@ pub struct Pause(PathBuf);
 
 impl Machine {
     pub(crate) fn new(config: Config, client: Client) -> Self {
-        let Config { cache, policy, own_builds, pause, excluded_devices, reserve_bytes, .. } =
-            config;
-        Self { cache, policy, own_builds, client, pause, excluded_devices, reserve_bytes }
+        let Config {
+            cache,
+            policy,
+            own_builds,
+            pause,
+            excluded_devices,
+            reserve_bytes,
+            spool,
+            via_coordinator,
+            ..
+        } = config;
+        Self {
+            cache,
+            policy,
+            own_builds,
+            client,
+            spool,
+            via_coordinator,
+            pause,
+            excluded_devices,
+            reserve_bytes,
+        }
     }
 
     pub(crate) async fn probe(&self) -> Hardware {

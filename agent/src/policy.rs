@@ -2,7 +2,10 @@
 
 use anyhow::{Context as _, bail, ensure};
 use regatta_load::ApiKey;
-use regatta_shared::engine::{Engine, Launch, is_loopback, parse_url};
+use regatta_shared::{
+    engine::{Engine, Launch, is_loopback, parse_url},
+    model::ModelHost,
+};
 use url::Url;
 
 /// The one variable that any plan may use as a key: it has no other purpose.
@@ -36,13 +39,8 @@ impl Policy {
     pub(crate) fn check_engine(&self, engine: &Engine) -> anyhow::Result<()> {
         let Self::Only(allowed) = self else { return Ok(()) };
         let check = |flag: &str, patterns: &[String], wanted: &str| {
-            let covers = |pattern: &String| {
-                pattern
-                    .strip_suffix('*')
-                    .map_or(pattern == wanted, |start| wanted.starts_with(start))
-            };
             ensure!(
-                patterns.iter().any(covers),
+                patterns.iter().any(|pattern| covers(pattern, wanted)),
                 "this agent may not use {wanted}; its owner can start it with --allow-{flag} {wanted}"
             );
             Ok(())
@@ -62,6 +60,21 @@ impl Policy {
             }
             _ => Ok(()),
         }
+    }
+
+    /// True if the coordinator may be asked for the file, should its host be out of reach.
+    pub(crate) fn check_download(&self, url: &Url) -> anyhow::Result<bool> {
+        let Self::Only(allowed) = self else { return Ok(false) };
+        if ModelHost::of(url, std::env::var("HF_ENDPOINT").ok().as_deref()).is_some() {
+            return Ok(true);
+        }
+        let is_archive = allowed
+            .archives
+            .iter()
+            .map(String::as_str)
+            .chain([UPSTREAM])
+            .any(|it| covers(it, url.as_str()));
+        if is_archive { Ok(false) } else { self.check_endpoint(url).map(|()| false) }
     }
 
     pub(crate) fn check_endpoint(&self, url: &Url) -> anyhow::Result<()> {
@@ -96,6 +109,10 @@ impl Policy {
     }
 }
 
+fn covers(pattern: &str, wanted: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == wanted, |start| wanted.starts_with(start))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -112,6 +129,7 @@ mod tests {
             ("http://127.0.0.1.example/v1", false),
         ] {
             assert_eq!(policy.check_endpoint(&url.parse().unwrap()).is_ok(), allowed, "{url}");
+            assert_eq!(policy.check_download(&url.parse().unwrap()).is_ok(), allowed, "{url}");
         }
         let error = policy.api_key(Some("PATH")).unwrap_err();
         assert!(error.to_string().contains("--allow-key PATH"));

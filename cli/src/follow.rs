@@ -7,13 +7,13 @@ use regatta_proto::v1;
 use regatta_shared::{
     machine::Progress,
     run::{Activity, RunState},
-    text::{self, Invalid},
+    text,
 };
 use tokio::time::Instant;
 
 use crate::{
     render::{self, safe},
-    session::{Session, read},
+    session::{Session, Unreachable, read},
 };
 
 /// How long to wait for a coordinator that has gone away. The run goes on without us.
@@ -34,10 +34,10 @@ pub(crate) async fn follow(session: &Session, run: &str) -> anyhow::Result<()> {
                 }
                 display.show(&state);
             }
-            anyhow::bail!("the coordinator hung up")
+            Err(session.explain(tonic::Status::unavailable("it hung up")))
         };
         match watch.await {
-            Err(error) if !error.is::<Invalid>() && last_heard.elapsed() < PATIENCE => {
+            Err(error) if error.is::<Unreachable>() && last_heard.elapsed() < PATIENCE => {
                 display.say_once("", format!("{error:#}; trying again"));
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }

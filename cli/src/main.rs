@@ -23,6 +23,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let level = if cli.is_service() { Level::INFO } else { Level::WARN };
     let log = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = if cli.log_json { log.json().flatten_event(true).boxed() } else { log.boxed() };
     tracing_subscriber::registry()
         .with(log)
         .with(Targets::new().with_target("regatta", level))

@@ -1,6 +1,9 @@
 //! Where state and downloads are kept.
 
-use std::path::PathBuf;
+use std::{
+    io::Write as _,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context as _;
 use regatta_agent::{OwnBuilds, provision::Cache};
@@ -15,6 +18,18 @@ pub(crate) fn cache() -> anyhow::Result<Cache> {
 
 pub(crate) fn own_builds() -> anyhow::Result<OwnBuilds> {
     Ok(OwnBuilds::in_home(&home()?))
+}
+
+/// Writes a file whole or not at all, for only its owner to read.
+pub(crate) fn write_secret(path: &Path, text: &str) -> anyhow::Result<()> {
+    let (folder, failed) =
+        (path.parent().unwrap_or(path), || format!("cannot write {}", path.display()));
+    std::fs::create_dir_all(folder).with_context(failed)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder).with_context(failed)?;
+    file.write_all(text.as_bytes())
+        .and_then(|()| file.as_file().sync_all())
+        .with_context(failed)?;
+    file.persist(path).map(drop).with_context(failed)
 }
 
 fn folder(variable: &str, usual: Option<PathBuf>) -> anyhow::Result<PathBuf> {

@@ -3,24 +3,21 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Fires on the first signal to stop. The second ends the process there and then, and the
+/// Each signal to stop fires the next of these. One more ends the process there and then, and the
 /// watchdog of each engine takes that with it.
-pub(crate) fn stop_requested() -> std::io::Result<CancellationToken> {
+pub(crate) fn stages<const N: usize>() -> std::io::Result<[CancellationToken; N]> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let requested = CancellationToken::new();
-    let token = requested.clone();
+    let stages = [(); N].map(|()| CancellationToken::new());
+    let mut ahead = stages.clone().into_iter();
     tokio::spawn(async move {
         loop {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
-            if token.is_cancelled() {
-                std::process::exit(1);
-            }
-            token.cancel();
+            ahead.next().unwrap_or_else(|| std::process::exit(1)).cancel();
         }
     });
-    Ok(requested)
+    Ok(stages)
 }

@@ -1,11 +1,25 @@
 -- One schema for PostgreSQL and SQLite. Times ending in _ms are milliseconds since 1970 on the
 -- database's clock. Columns marked JSON hold the domain type that the comment names.
 
-CREATE TABLE tokens (
-    hash TEXT PRIMARY KEY,
-    role TEXT NOT NULL,
-    created_ms BIGINT NOT NULL
+-- What coordinators must agree on, such as their certificate authority.
+CREATE TABLE settings (
+    key TEXT PRIMARY KEY,
+    value TEXT NOT NULL
 );
+
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    role TEXT NOT NULL,
+    name TEXT,
+    agent TEXT, -- whose own key it is
+    enrolled_by TEXT, -- the token that that agent first came with
+    created_ms BIGINT NOT NULL,
+    ends_ms BIGINT, -- when it expires, or was revoked
+    revoked BIGINT NOT NULL DEFAULT 0
+);
+CREATE UNIQUE INDEX one_key_an_agent ON tokens (agent) WHERE revoked = 0;
+CREATE INDEX tokens_by_end ON tokens (ends_ms);
 
 CREATE TABLE agents (
     name TEXT PRIMARY KEY,
@@ -20,6 +34,8 @@ CREATE TABLE runs (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
     created_ms BIGINT NOT NULL,
+    opened_ms BIGINT NOT NULL, -- when it was submitted, or last retried
+    wait_ms BIGINT NOT NULL, -- for an agent that is offline or paused
     spec TEXT NOT NULL -- JSON: RunSpec
 );
 CREATE INDEX runs_by_age ON runs (created_ms, id);
@@ -31,6 +47,7 @@ CREATE TABLE jobs (
     preparation BIGINT, -- the task that prepares its model
     status TEXT NOT NULL,
     reason TEXT,
+    settled BIGINT NOT NULL DEFAULT 0, -- 1 if it failed as a benchmark, which is never retried
     notice TEXT, -- what its preparation showed will go wrong
     job TEXT NOT NULL, -- JSON: Job
     result TEXT NOT NULL, -- JSON: JobResult, derived from samples; status and reason above prevail
@@ -50,11 +67,13 @@ CREATE TABLE tasks (
     queued_ms BIGINT NOT NULL,
     state TEXT NOT NULL, -- queued, running, done or dropped
     attempts BIGINT NOT NULL DEFAULT 0,
+    losses BIGINT NOT NULL DEFAULT 0, -- attempts that were lost since the run was opened
     output TEXT, -- JSON: RoundReport or Prepared, once done
     PRIMARY KEY (run, number)
 );
 CREATE INDEX queued_tasks ON tasks (agent, queued_ms, run, number) WHERE state = 'queued';
 CREATE INDEX tasks_by_job ON tasks (run, job);
+CREATE INDEX jobs_by_agent ON jobs (run, agent);
 
 CREATE TABLE attempts (
     id TEXT PRIMARY KEY,
@@ -63,8 +82,9 @@ CREATE TABLE attempts (
     number BIGINT NOT NULL,
     agent TEXT NOT NULL,
     device TEXT NOT NULL, -- empty if the task is not pinned
-    state TEXT NOT NULL, -- running, counted, failed, lost or cancelled
+    state TEXT NOT NULL, -- running, counted, failed, cancelled, lost, or lapsed: silent but may yet count
     started_ms BIGINT NOT NULL,
+    deadline_ms BIGINT NOT NULL,
     ended_ms BIGINT,
     progress TEXT, -- JSON: Progress
     log TEXT,
@@ -72,6 +92,7 @@ CREATE TABLE attempts (
 );
 CREATE INDEX attempts_by_task ON attempts (run, task);
 CREATE UNIQUE INDEX one_attempt_a_device ON attempts (agent, device) WHERE state = 'running';
+CREATE INDEX open_attempts ON attempts (agent) WHERE state IN ('running', 'lapsed');
 CREATE UNIQUE INDEX one_attempt_counts ON attempts (run, task) WHERE state = 'counted';
 
 -- One row a request; result.proto documents the columns.

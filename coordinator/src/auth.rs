@@ -1,69 +1,159 @@
 //! Who may call what. Every call on the network passes through here.
 
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
 use axum::{
     extract::{Request, State},
+    http::StatusCode,
     middleware::{self, Next},
-    response::Response,
+    response::{IntoResponse as _, Response},
 };
-use regatta_shared::token::{Role, Token};
-use tonic::{Status, service::Routes};
+use regatta_shared::token::{Role, Token, TokenInfo, TokenStatus};
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, service::Routes};
 
-use crate::store::Store;
+use crate::{error::Result, store::Store};
 
 /// Load balancers and probes have no token, and this tells them nothing but that the server is up.
 const HEALTH: &str = "/grpc.health.v1.Health/";
 
-pub(crate) fn guard(routes: Routes, store: Store) -> Routes {
-    routes.into_axum_router().layer(middleware::from_fn_with_state(store, admit)).into()
+#[derive(Clone)]
+pub(crate) struct Gate {
+    store: Store,
+    /// For each token that has been used here, what fires when it ends.
+    cuts: Arc<Mutex<HashMap<String, CancellationToken>>>,
 }
 
-/// The roles, beside admin, that may call a method. One that is not named here is closed to them.
-fn roles_for(path: &str) -> &'static [Role] {
-    match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
-        ("regatta.v1.AgentService", _) => &[Role::Agent],
-        ("regatta.v1.ArtifactService", _) => &[Role::Submit, Role::Agent],
-        ("regatta.v1.RunService", "SubmitRun" | "CancelRun") => &[Role::Submit],
-        ("regatta.v1.FleetService", "ListAgents")
-        | (
+/// Who a call is from. Within one process there is no gate, and so no token.
+#[derive(Clone, Default)]
+pub(crate) struct Caller {
+    pub(crate) token: Option<TokenInfo>,
+    pub(crate) cut: CancellationToken,
+}
+
+/// What a method asks of its caller. An admin has every role, but no agent's key.
+enum Need {
+    Role(&'static [Role]),
+    Key,
+    RoleOrKey(&'static [Role]),
+}
+
+/// A method that is not named here is for admins.
+fn need(path: &str) -> Need {
+    const READERS: &[Role] = &[Role::Read, Role::Submit];
+    match path.trim_start_matches('/').split_once('/').unwrap_or((path, "")) {
+        ("regatta.v1.AgentService", "Enrol") => Need::Role(&[Role::Agent]),
+        ("regatta.v1.AgentService", _) => Need::Key,
+        ("regatta.v1.ArtifactService", _) => Need::RoleOrKey(&[Role::Submit]),
+        ("regatta.v1.RunService", "SubmitRun" | "CancelRun" | "RetryRun") => {
+            Need::Role(&[Role::Submit])
+        }
+        ("regatta.v1.FleetService", "ListAgents") | ("/metrics", _) => Need::Role(READERS),
+        (
             "regatta.v1.RunService",
-            "PreviewRun" | "WatchRun" | "ListRuns" | "GetRun" | "CompareRuns" | "ReadLogs"
-            | "ReadSamples" | "ReadTelemetry" | "EstimateRun",
-        ) => &[Role::Submit, Role::Read],
-        (service, _) if service.starts_with("grpc.reflection.") => Role::ALL,
-        _ => &[],
+            "PreviewRun" | "WatchRun" | "ListRuns" | "GetRun" | "CompareRuns" | "EstimateRun"
+            | "ReadLogs" | "ReadSamples" | "ReadTelemetry",
+        ) => Need::Role(READERS),
+        (service, _) if service.starts_with("grpc.reflection.") => Need::RoleOrKey(Role::ALL),
+        _ => Need::Role(&[Role::Admin]),
     }
 }
 
-async fn admit(State(store): State<Store>, request: Request, next: Next) -> Response {
+impl Gate {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, cuts: Arc::default() }
+    }
+
+    pub(crate) fn guard(&self, router: axum::Router) -> Routes {
+        router.layer(middleware::from_fn_with_state(self.clone(), admit)).into()
+    }
+
+    /// Cuts the streams of tokens that have expired, or been revoked through any coordinator.
+    pub(crate) async fn cut_ended(&self) -> Result<()> {
+        let ended = self.store.ended_tokens().await?;
+        let cuts = self.cuts.lock().unwrap_or_else(PoisonError::into_inner);
+        ended.iter().filter_map(|id| cuts.get(id)).for_each(CancellationToken::cancel);
+        Ok(())
+    }
+
+    async fn check(&self, header: Option<&str>, path: &str) -> Result<Caller, Status> {
+        let bearer = header.and_then(|header| header.split_once(' '));
+        let (_, token) = bearer
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(|| {
+                Status::unauthenticated("this call needs the header `authorization: Bearer TOKEN`")
+            })?;
+        let token = token.parse::<Token>().map_err(|invalid| Status::unauthenticated(invalid.0))?;
+        let token = self.store.token(token.hash()).await?.ok_or_else(|| {
+            Status::unauthenticated("the coordinator does not know this token; run `regatta token create` with the coordinator's --database-url")
+        })?;
+        if token.status != TokenStatus::Valid {
+            return Err(ended(&token));
+        }
+        let (role, is_key) = (token.role, token.agent.is_some());
+        let refusal = match need(path) {
+            Need::Key | Need::RoleOrKey(_) if is_key => None,
+            Need::Key => Some("this call needs an agent's own key, which `regatta agent` enrols".to_owned()),
+            _ if is_key => Some("an agent's own key cannot do that".to_owned()),
+            Need::Role(roles) | Need::RoleOrKey(roles) => (role != Role::Admin && !roles.contains(&role))
+                .then(|| format!("this token has the role {role}; make one with `regatta token create --role {}`", roles[0])),
+        };
+        refusal.map_or(Ok(()), |why| Err(Status::permission_denied(why)))?;
+        let cut = self
+            .cuts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(token.id.clone())
+            .or_default()
+            .clone();
+        Ok(Caller { token: Some(token), cut })
+    }
+}
+
+impl Caller {
+    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
+        request.extensions().get().cloned().unwrap_or_default()
+    }
+
+    /// Does something that takes a while, for as long as the caller's token lasts.
+    pub(crate) async fn while_valid<T>(
+        &self,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        let cut = || Err(Status::unauthenticated("the token has been revoked, or has expired"));
+        self.cut.run_until_cancelled(work).await.unwrap_or_else(cut)
+    }
+}
+
+fn ended(token: &TokenInfo) -> Status {
+    Status::unauthenticated(match (&token.agent, token.status) {
+        (Some(agent), _) => format!("the key of {agent} has been revoked"),
+        (None, TokenStatus::Expired) => "this token has expired; ask for a new one".to_owned(),
+        (None, _) => "this token has been revoked".to_owned(),
+    })
+}
+
+async fn admit(State(gate): State<Gate>, mut request: Request, next: Next) -> Response {
     let path = request.uri().path();
     if !path.starts_with(HEALTH) {
-        let header = request.headers().get("authorization").and_then(|value| value.to_str().ok());
-        if let Err(status) = check(&store, header, path).await {
-            return status.into_http();
+        let headers = request.headers();
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let is_grpc = header("content-type").is_some_and(|it| it.starts_with("application/grpc"));
+        match gate.check(header("authorization"), path).await {
+            Ok(caller) => drop(request.extensions_mut().insert(caller)),
+            Err(status) if is_grpc => return status.into_http(),
+            Err(status) => {
+                let code = match status.code() {
+                    Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+                    Code::PermissionDenied => StatusCode::FORBIDDEN,
+                    _ => StatusCode::SERVICE_UNAVAILABLE,
+                };
+                return (code, status.message().to_owned()).into_response();
+            }
         }
     }
     next.run(request).await
-}
-
-async fn check(store: &Store, header: Option<&str>, path: &str) -> Result<(), Status> {
-    let bearer = header.and_then(|header| header.split_once(' '));
-    let (_, token) =
-        bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
-            Status::unauthenticated("this call needs the header `authorization: Bearer TOKEN`")
-        })?;
-    let token = token.parse::<Token>().map_err(|invalid| Status::unauthenticated(invalid.0))?;
-    let role = store.role_of(token.hash()).await?.ok_or_else(|| {
-        Status::unauthenticated(
-            "the coordinator does not know this token; run `regatta token create` with the \
-             coordinator's --database-url",
-        )
-    })?;
-    let allowed = roles_for(path);
-    if role == Role::Admin || allowed.contains(&role) {
-        return Ok(());
-    }
-    let needed = allowed.first().unwrap_or(&Role::Admin);
-    Err(Status::permission_denied(format!(
-        "this token has the role {role}; make one with `regatta token create --role {needed}`"
-    )))
 }

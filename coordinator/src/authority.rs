@@ -1,6 +1,6 @@
 //! The built-in certificate authority. Its fingerprint travels inside every token.
 
-use std::{fs, io::Write as _, path::Path};
+use std::{fs, path::Path};
 
 use anyhow::Context as _;
 use rcgen::{
@@ -11,8 +11,8 @@ use regatta_shared::{digest::Digest, token::SERVER_NAME};
 use rustls::pki_types::{CertificateDer, pem::PemObject as _};
 use tonic::transport::Identity;
 
-/// The certificate and its key in one file, so that two first starts cannot leave half of each.
-const SECRET_FILE: &str = "authority.pem";
+use crate::store::Store;
+
 /// The certificate alone, for other programs to trust.
 const PUBLIC_FILE: &str = "ca.pem";
 
@@ -23,24 +23,30 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
-    /// Reads the CA in `home`, after making one if this is the first start.
-    pub(crate) fn open(home: &Path) -> anyhow::Result<Self> {
-        let path = home.join(SECRET_FILE);
-        let open = || {
-            if !path.exists() {
-                create(home, &path)?;
-            }
-            let text = fs::read_to_string(&path)?;
-            let key_start = text.rfind("-----BEGIN").context("it holds no key")?;
-            let (certificate_pem, key) = text.split_at(key_start);
-            let der = CertificateDer::from_pem_slice(certificate_pem.as_bytes())?;
-            if !home.join(PUBLIC_FILE).exists() {
-                fs::write(home.join(PUBLIC_FILE), certificate_pem)?;
-            }
-            let (certificate_pem, key) = (certificate_pem.to_owned(), KeyPair::from_pem(key)?);
-            anyhow::Ok(Self { certificate_pem, key, fingerprint: Digest::of(der) })
-        };
-        open().with_context(|| format!("cannot open the certificate authority {}", path.display()))
+    /// The CA is kept in the database, so that every coordinator of a fleet has the same.
+    pub(crate) async fn open(store: &Store, home: &Path) -> anyhow::Result<Self> {
+        let fresh = KeyPair::generate()?;
+        let text = store
+            .settle(
+                "authority",
+                &(own_params().self_signed(&fresh)?.pem() + &fresh.serialize_pem()),
+            )
+            .await?;
+        let (certificate_pem, key) =
+            text.split_at(text.rfind("-----BEGIN").context("the stored CA has no key")?);
+        let (path, fingerprint) = (
+            home.join(PUBLIC_FILE),
+            Digest::of(CertificateDer::from_pem_slice(certificate_pem.as_bytes())?),
+        );
+        if fs::read_to_string(&path).ok().as_deref() != Some(certificate_pem) {
+            fs::write(&path, certificate_pem)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(Self {
+            certificate_pem: certificate_pem.to_owned(),
+            key: KeyPair::from_pem(key)?,
+            fingerprint,
+        })
     }
 
     pub(crate) fn fingerprint(&self) -> Digest {
@@ -68,16 +74,4 @@ fn own_params() -> CertificateParams {
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     params
-}
-
-fn create(home: &Path, path: &Path) -> anyhow::Result<()> {
-    let key = KeyPair::generate()?;
-    // A temporary file can be read only by its owner.
-    let mut file = tempfile::NamedTempFile::new_in(home)?;
-    write!(file, "{}{}", own_params().self_signed(&key)?.pem(), key.serialize_pem())?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        Err(lost_a_race) if !path.exists() => Err(lost_a_race.error.into()),
-        _ => Ok(()),
-    }
 }

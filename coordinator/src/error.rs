@@ -15,6 +15,9 @@ pub(crate) enum Error {
     Taken(String),
     #[error("{0}")]
     Full(String),
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Refused(String),
     #[error("the coordinator's database failed: {0}")]
     Database(sqlx::Error),
     #[error("the coordinator's disk failed: {0}")]
@@ -42,6 +45,7 @@ impl From<Error> for Status {
             Error::Invalid(_) => Self::invalid_argument(message),
             Error::NotFound(_) => Self::not_found(message),
             Error::Taken(_) => Self::already_exists(message),
+            Error::Refused(_) => Self::permission_denied(message),
             Error::Full(_) => Self::resource_exhausted(message),
             Error::Database(_) | Error::Disk(_) => {
                 tracing::error!("{message}");

@@ -6,36 +6,53 @@ mod artifacts;
 mod auth;
 mod authority;
 mod error;
+mod links;
+mod metrics;
+mod relay;
 mod service;
 mod store;
 
 use std::{
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context as _;
 use futures_util::StreamExt as _;
-use regatta_shared::token::{Role, Token};
+use regatta_shared::token::{Role, Token, TokenInfo};
 use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::{Server, ServerTlsConfig, server::TcpIncoming};
+use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
 
-use crate::{artifacts::Artifacts, authority::Authority, store::Store};
+use crate::{artifacts::Artifacts, auth::Gate, authority::Authority, links::Links, store::Store};
 
 pub const DEFAULT_QUOTA_BYTES: u64 = 200 << 30;
-/// How long an agent may be silent before its jobs fail: enough for a reboot.
-const OFFLINE_WAIT: Duration = Duration::from_secs(600);
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
+
+/// Also how soon a revoked token's streams are cut.
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds clients that vanished. Agents have heartbeats of their own.
 const PING_EVERY: Duration = Duration::from_secs(30);
+const STREAMS_A_CONNECTION: u32 = 128;
 
 pub struct Config {
-    /// Holds the CA and the artifacts, and the database if there is no URL.
+    /// Holds the database if there is no URL, and the artifacts if they have no folder.
     pub home: PathBuf,
     pub database_url: Option<String>,
+    pub artifacts: Option<PathBuf>,
     pub quota_bytes: u64,
+}
+
+/// What the coordinator proves itself with.
+pub enum Certificate {
+    /// One from the built-in CA, for the hosts that clients which check names may dial.
+    BuiltIn {
+        hosts: Vec<String>,
+    },
+    Own {
+        chain_pem: Vec<u8>,
+        key_pem: Vec<u8>,
+    },
 }
 
 #[derive(Clone)]
@@ -43,6 +60,7 @@ pub struct Coordinator {
     home: PathBuf,
     store: Store,
     artifacts: Artifacts,
+    links: Links,
     /// In local mode, the one agent that runs may use. It reads model files where they are.
     local_agent: Option<String>,
 }
@@ -50,38 +68,71 @@ pub struct Coordinator {
 impl Coordinator {
     /// Opens the store and brings its schema up to date.
     pub async fn open(config: Config) -> anyhow::Result<Self> {
-        let Config { home, database_url, quota_bytes } = config;
+        let Config { home, database_url, artifacts, quota_bytes } = config;
         create_folder(&home)?;
         let store = Store::open(database_url.as_deref(), &home).await?;
-        let artifacts = Artifacts::open(home.join("artifacts"), quota_bytes, store.clone())?;
-        Ok(Self { home, store, artifacts, local_agent: None })
+        let artifacts = Artifacts::open(
+            artifacts.unwrap_or(home.join("artifacts")),
+            quota_bytes,
+            store.clone(),
+        )?;
+        Ok(Self { home, store, artifacts, links: Links::default(), local_agent: None })
     }
 
-    pub async fn create_token(&self, role: Role) -> anyhow::Result<Token> {
-        let token = Token::new(Authority::open(&self.home)?.fingerprint(), random());
-        self.store.add_token(token.hash(), role).await?;
+    pub async fn create_token(
+        &self,
+        role: Role,
+        name: Option<&str>,
+        life: Option<Duration>,
+    ) -> anyhow::Result<Token> {
+        let token =
+            Token::new(Authority::open(&self.store, &self.home).await?.fingerprint(), random());
+        self.store.add_token(token.hash(), role, name, life).await?;
         Ok(token)
     }
 
-    /// Serves a fleet until dropped, with TLS and a token on every call. `names` are the hosts
-    /// that clients which check names, such as `grpcurl`, may dial.
-    pub fn serve(
+    pub async fn tokens(&self) -> anyhow::Result<Vec<TokenInfo>> {
+        Ok(self.store.tokens().await?)
+    }
+
+    pub async fn revoke(
+        &self,
+        which: &str,
+        keep_agents: bool,
+    ) -> Result<Vec<TokenInfo>, tonic::Status> {
+        Ok(self.store.revoke(which, keep_agents).await?)
+    }
+
+    /// Serves a fleet until dropped, with TLS and a token on every call.
+    pub async fn serve(
         self,
         listener: TcpListener,
-        names: &[String],
+        certificate: Certificate,
     ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
-        let identity = Authority::open(&self.home)?.issue(names)?;
-        let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT);
-        let routes = auth::guard(service::routes(&self)?, self.store.clone());
+        let identity = match certificate {
+            Certificate::BuiltIn { hosts } => {
+                Authority::open(&self.store, &self.home).await?.issue(&hosts)?
+            }
+            Certificate::Own { chain_pem, key_pem } => Identity::from_pem(chain_pem, key_pem),
+        };
+        let (tls, gate) = (
+            ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT),
+            Gate::new(self.store.clone()),
+        );
+        let router =
+            service::routes(&self)?.into_axum_router().route("/metrics", metrics::route(&self));
         let server = Server::builder()
-            .tls_config(tls)?
+            .tls_config(tls)
+            .context("cannot use the certificate and its key")?
             .http2_keepalive_interval(Some(PING_EVERY))
-            .add_routes(routes)
+            .max_concurrent_streams(STREAMS_A_CONNECTION)
+            .add_routes(gate.guard(router))
             .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
         Ok(async move {
             tokio::select! {
                 ended = server => ended.context("the server stopped"),
-                never = self.sweep() => never,
+                never = self.keep_time(&gate) => never,
+                never = self.links.wake_for_work(&self.store) => never,
             }
         })
     }
@@ -91,22 +142,42 @@ impl Coordinator {
         self.local_agent = Some(agent.to_owned());
         let (streams, incoming) = mpsc::channel(4);
         let incoming = ReceiverStream::new(incoming).map(Ok::<_, std::io::Error>);
-        let routes = service::routes(&self)?;
-        tokio::spawn(Server::builder().add_routes(routes).serve_with_incoming(incoming));
+        tokio::spawn(
+            Server::builder().add_routes(service::routes(&self)?).serve_with_incoming(incoming),
+        );
+        tokio::spawn(async move {
+            let gate = Gate::new(self.store.clone());
+            tokio::join!(self.keep_time(&gate), self.links.wake_for_work(&self.store))
+        });
         Ok(streams)
     }
 
     /// Ends what an agent left behind when its process died. The caller knows that it has.
     pub async fn forget_local_work(&self, agent: &str) -> anyhow::Result<()> {
-        Ok(self.store.abandon(agent, "the command that ran it was killed").await?)
+        Ok(self
+            .store
+            .abandon(
+                agent,
+                "the command that ran it was killed; `regatta retry` runs what is missing",
+            )
+            .await?)
     }
 
-    async fn sweep(&self) -> ! {
+    async fn keep_time(&self, gate: &Gate) -> ! {
+        let (mut listening_since, mut is_failing) = (Instant::now(), false);
         loop {
-            if let Err(error) = self.store.give_up_on_silent_agents(OFFLINE_WAIT).await {
-                tracing::warn!("cannot check on silent agents: {error}");
-            }
             tokio::time::sleep(SWEEP_EVERY).await;
+            let swept =
+                gate.cut_ended().await.and(self.store.sweep(listening_since.elapsed()).await);
+            match (&swept, is_failing) {
+                (Err(error), false) => tracing::error!("{error}; trying again"),
+                (Ok(()), true) => tracing::info!("the database works again"),
+                _ => {}
+            }
+            is_failing = swept.is_err();
+            if is_failing {
+                listening_since = Instant::now();
+            }
         }
     }
 }

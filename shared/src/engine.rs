@@ -233,3 +233,8 @@ pub(crate) fn check_variable(name: &str, value: &str) -> Result<(), Invalid> {
     }
     Ok(())
 }
+
+/// For messages and results. A query can be a signature.
+pub fn without_query(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}

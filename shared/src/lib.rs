@@ -32,6 +32,7 @@ pub mod telemetry;
 pub mod text;
 pub mod token;
 pub mod trust;
+pub mod version;
 pub mod warning;
 pub mod wire;
 pub mod workload;

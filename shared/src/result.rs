@@ -60,6 +60,7 @@ pub struct JobResult {
     pub neighbours: Vec<String>,
     pub model_shape: Option<Shape>,
     pub peak: Option<Peak>,
+    pub lost_attempts: u32,
 }
 
 /// How the questions of an `accuracy` workload were answered.
@@ -134,6 +135,7 @@ impl JobResult {
             neighbours: Vec::new(),
             model_shape: None,
             peak: None,
+            lost_attempts: 0,
         };
         // Every metric is there from the start, as unknown, so that the JSON has one shape.
         Tally::new(workload.clone()).finish(&mut result);

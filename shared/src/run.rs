@@ -1,6 +1,6 @@
 //! A run: one submission of a plan, frozen so that nothing can change under it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,19 @@ pub struct Guard {
     pub wait_for_quiet_seconds: Option<f64>,
     pub ignore_fit: bool,
     pub memory_limit_mib: Option<u32>,
+    pub wait_for_agent_seconds: Option<f64>,
+    pub deadline_seconds: Option<f64>,
+}
+
+impl Guard {
+    /// By default, enough for a reboot.
+    pub fn wait_for_agent(&self) -> Duration {
+        Duration::from_secs_f64(self.wait_for_agent_seconds.unwrap_or(600.0))
+    }
+
+    pub fn deadline(&self) -> Duration {
+        Duration::from_secs_f64(self.deadline_seconds.unwrap_or(86_400.0))
+    }
 }
 
 keyword! {
@@ -127,10 +140,13 @@ impl RunSpec {
         }
         self.engines.iter().try_for_each(Engine::check)?;
         self.devices.iter().try_for_each(|device| check_name(device))?;
-        self.guard
-            .wait_for_quiet_seconds
-            .map(|it| within("the wait for quiet", it, &limits::SECONDS))
-            .transpose()?;
+        let Guard { wait_for_quiet_seconds, wait_for_agent_seconds, deadline_seconds, .. } =
+            self.guard;
+        for seconds in
+            [wait_for_quiet_seconds, wait_for_agent_seconds, deadline_seconds].into_iter().flatten()
+        {
+            within("a time in the guard", seconds, &limits::SECONDS)?;
+        }
         self.canary.iter().try_for_each(Canary::check)?;
         self.workloads.iter().try_for_each(Workload::check)
     }

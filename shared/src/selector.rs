@@ -61,9 +61,15 @@ pub fn select<'a>(
 }
 
 impl Selector {
+    /// The one agent that it can pick, if it names one.
+    pub fn name(&self) -> Option<&str> {
+        self.conditions
+            .iter()
+            .find_map(|it| if let Condition::Name(name) = it { Some(&**name) } else { None })
+    }
+
     fn picks(&self, status: &AgentStatus) -> bool {
-        let by_name = self.conditions.iter().any(|c| matches!(c, Condition::Name(_)));
-        (status.is_available() || by_name) && self.matches(&status.agent)
+        (status.is_available() || self.name().is_some()) && self.matches(&status.agent)
     }
 
     pub fn matches(&self, agent: &Agent) -> bool {

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde::Serialize;
 
 use crate::{digest::Digest, text::Invalid};
 
@@ -22,6 +23,26 @@ keyword! {
         Read = "read",
         Agent = "agent",
     }
+}
+
+keyword! {
+    pub enum TokenStatus {
+        Valid = "valid",
+        Expired = "expired",
+        Revoked = "revoked",
+    }
+}
+
+/// All that a coordinator knows of a token. `fleet_service.proto` documents each field.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TokenInfo {
+    pub id: String,
+    pub role: Role,
+    pub name: Option<String>,
+    pub agent: Option<String>,
+    pub status: TokenStatus,
+    pub created_ms: i64,
+    pub ends_ms: Option<i64>,
 }
 
 /// It has no `Display` and its `Debug` is masked, so it cannot reach a log by accident.

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::{
     fake::{Fake, Request, Response},
     harness::{User, assert_has, gguf},
+    lab::Fleet,
 };
 
 const COMMIT: &str = "0123456789012345678901234567890123456789";
@@ -134,4 +135,28 @@ fn without_a_network_it_says_what_is_missing_and_how_to_do_without() {
     // A header with no entries and no tensors.
     user.write("m.gguf", [&b"GGUF\x03"[..], &[0; 19]].concat());
     assert_has(reason("source = 'm.gguf'"), "cannot install llama.cpp 9222 (`regatta engine add`");
+}
+
+#[test]
+fn an_agent_with_no_route_to_the_hub_gets_its_model_through_the_coordinator_and_resumes() {
+    let file = fs::read(gguf()).unwrap();
+    let hash = Digest::of(&file).hex();
+    let tree = json!([{"path": "m.gguf", "size": file.len(), "lfs": {"oid": hash}}]);
+    let hub = Fake::start(move |request, response| match request.path.as_str() {
+        path if path.contains("/tree/") => response.json(200, &tree),
+        path if !path.contains("/resolve/") => response.json(200, &json!({"sha": COMMIT})),
+        // The agent's own try meets a dead line.
+        _ if request.header("authorization") != Some("Bearer hf_coordinator") => {}
+        _ => serve(request, response, &file, 100_000_000),
+    });
+    let near = |user: User| user.with("HF_ENDPOINT", &hub.url);
+    let fleet = Fleet::of(near(User::new()).with("HF_TOKEN", "hf_coordinator"));
+    let _agent = fleet.agent(near(User::with_engines_only()), "--name a");
+    let user = fleet.admit(near(User::new()), "submit");
+    assert_eq!(
+        user.run_plan(&plan("source = 'hf://lab/m/m.gguf'")).exits(0).result()["model_sha256"],
+        hash
+    );
+    let last = hub.requests().pop().unwrap();
+    assert!(last.header("range").is_some() && last.header("authorization").is_some());
 }

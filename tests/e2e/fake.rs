@@ -3,7 +3,7 @@
 use std::{
     io::{BufRead as _, BufReader, Read, Write},
     net::TcpListener,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::Duration,
 };
@@ -207,4 +207,16 @@ impl Response {
 pub(crate) fn healthy(request: &Request, response: &mut Response) {
     response.begin();
     response.rest(request);
+}
+
+/// A server that holds each completion until the test lets it go, and says when one has come.
+pub(crate) fn gated() -> (Fake, mpsc::Receiver<()>, mpsc::Sender<()>) {
+    let ((arrived, has_arrived), (go, may_go)) = (mpsc::channel(), mpsc::channel());
+    let may_go = Mutex::new(may_go);
+    let fake = Fake::engine(move |request, response| {
+        let _ = arrived.send(());
+        let _ = may_go.lock().unwrap().recv();
+        healthy(request, response);
+    });
+    (fake, has_arrived, go)
 }

@@ -1,91 +1,13 @@
 //! A coordinator and agents as separate processes, over TLS.
 
-use std::{
-    process::Command,
-    sync::{Mutex, mpsc},
-};
-
-use nix::sys::signal::Signal;
-use regatta_testkit::{Postgres, eventually, install};
+use regatta_testkit::{Postgres, eventually};
 use serde_json::{Value, json};
 
 use crate::{
-    fake::{Fake, healthy},
-    harness::{Running, User, assert_has, gguf},
+    fake::{Fake, gated, healthy},
+    harness::{User, assert_has, gguf},
+    lab::{Fleet, SMALL},
 };
-
-const SMALL: &str = "kind = 'serving'\nrequests = 3\nmax_tokens = 2\nwarmup = 0";
-
-struct Fleet {
-    owner: User,
-    database: String,
-    address: String,
-    coordinator: Option<Running>,
-}
-
-impl Fleet {
-    fn start(postgres: Option<&Postgres>) -> Self {
-        let database =
-            postgres.map(|server| format!(" --database-url {}", server.url)).unwrap_or_default();
-        let mut fleet =
-            Self { owner: User::new(), database, address: "127.0.0.1:0".into(), coordinator: None };
-        fleet.restart();
-        fleet
-    }
-
-    fn restart(&mut self) {
-        self.coordinator = None;
-        let mut coordinator =
-            self.owner.start(&format!("coordinator --listen {}{}", self.address, self.database));
-        self.address = coordinator.says("listening on ");
-        self.coordinator = Some(coordinator);
-    }
-
-    fn token(&self, role: &str) -> String {
-        let printed =
-            self.owner.run(&format!("token create --role {role}{}", self.database)).exits(0).stdout;
-        printed.strip_suffix('\n').unwrap().to_owned()
-    }
-
-    fn admit(&self, user: User, role: &str) -> User {
-        user.with("REGATTA_COORDINATOR", &self.address).with("REGATTA_TOKEN", &self.token(role))
-    }
-
-    /// An agent that is online, and the user that it runs as.
-    fn agent(&self, user: User, flags: &str) -> (Running, User) {
-        let user = self.admit(user, "agent");
-        let mut agent = user.start(&format!("agent {flags}"));
-        agent.says("online as");
-        (agent, user)
-    }
-
-    /// What `grpcurl` prints, on either stream.
-    fn grpcurl(&self, token: Option<&str>, request: &Value, call: &str) -> String {
-        let mut command = Command::new(install("grpcurl", "1.9.3", "*").join("grpcurl"));
-        command
-            .arg("-cacert")
-            .arg(self.owner.path("home/ca.pem"))
-            .args(["-d", &request.to_string()]);
-        command.args(["-reflect-header", &format!("authorization: Bearer {}", self.token("read"))]);
-        command.args(token.iter().flat_map(|token| {
-            ["-rpc-header".to_owned(), format!("authorization: Bearer {token}")]
-        }));
-        let output = command.arg(&self.address).args(call.split(' ')).output().unwrap();
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-    }
-}
-
-/// A server that holds each completion until the test lets it go, and says when one has come.
-fn gated() -> (Fake, mpsc::Receiver<()>, mpsc::Sender<()>) {
-    let ((arrived, has_arrived), (go, may_go)) = (mpsc::channel(), mpsc::channel());
-    let may_go = Mutex::new(may_go);
-    let fake = Fake::engine(move |request, response| {
-        let _ = arrived.send(());
-        let _ = may_go.lock().unwrap().recv();
-        healthy(request, response);
-    });
-    (fake, has_arrived, go)
-}
 
 #[test]
 fn two_agents_run_one_plan_on_real_llama_cpp_into_postgres() {
@@ -138,38 +60,6 @@ fn two_agents_run_one_plan_on_real_llama_cpp_into_postgres() {
 }
 
 #[test]
-fn every_call_needs_a_token_of_the_right_role_from_this_coordinator() {
-    let fleet = Fleet::start(None);
-    let list = |what: &str| fleet.grpcurl(None, &json!({}), what.trim());
-    let services = list("list");
-    let methods: String = services
-        .lines()
-        .filter(|it| it.starts_with("regatta"))
-        .map(|it| list(&format!("list {it}")))
-        .collect();
-    let methods: Vec<_> = methods.lines().filter(|line| line.starts_with("regatta")).collect();
-    assert_eq!(methods.len(), 18);
-    methods.iter().for_each(|method| assert_has(list(method), "Unauthenticated"));
-    assert_has(list("grpc.health.v1.Health/Check"), "SERVING");
-
-    let plan = Fake::engine(healthy).plan(1, SMALL);
-    fleet.admit(User::new(), "read").run_plan(&plan).complains(2, "no agent is online");
-    let _agent = fleet.agent(User::new(), "--name a");
-    fleet.admit(User::new(), "read").run_plan(&plan).complains(1, "--role submit");
-    fleet.admit(User::new(), "agent").run("runs").complains(1, "this token has the role agent");
-    fleet.admit(User::new(), "submit").run("agent --name b").complains(1, "--role agent");
-    fleet.admit(User::new(), "admin").run_plan(&plan).exits(0);
-
-    let foreign = User::new().run("token create --role admin").exits(0).stdout;
-    let stranger = fleet.admit(User::new(), "read").with("REGATTA_TOKEN", &foreign);
-    stranger.run("runs").complains(1, "the token is for another coordinator");
-    stranger.run("agent --name c").complains(1, "the token is for another coordinator");
-    let mut forged = fleet.token("admin");
-    forged.replace_range(forged.len() - 9..forged.len() - 1, "AAAAAAAA");
-    stranger.with("REGATTA_TOKEN", &forged).run("runs").complains(1, "does not know this token");
-}
-
-#[test]
 fn a_detached_run_can_be_watched_and_cancelled_and_the_agent_goes_on() {
     let (fleet, (fake, has_arrived, go)) = (Fleet::start(None), gated());
     let (_agent, user) = (fleet.agent(User::new(), "--name a"), fleet.admit(User::new(), "submit"));
@@ -188,49 +78,6 @@ fn a_detached_run_can_be_watched_and_cancelled_and_the_agent_goes_on() {
     user.run_plan(&Fake::engine(healthy).plan(1, SMALL)).exits(0);
     assert_eq!(fake.prompts().len(), 1);
     drop(go);
-}
-
-#[test]
-fn a_round_outlives_its_coordinator() {
-    let (mut fleet, (fake, has_arrived, go)) = (Fleet::start(None), gated());
-    let (_agent, user) = (fleet.agent(User::new(), "--name a"), fleet.admit(User::new(), "submit"));
-    let run = user.write("plan.toml", fake.plan(1, SMALL)).start("run plan.toml --json");
-    has_arrived.recv().unwrap();
-    fleet.coordinator = None;
-    drop(go);
-    eventually("the round is over", || (fake.prompts().len() == 3).then_some(()));
-    fleet.restart();
-    assert_eq!(run.wait().exits(0).result()["requests"]["completed"], 3);
-    assert_eq!(fake.prompts().len(), 3, "nothing was measured twice");
-}
-
-#[test]
-fn a_round_whose_agent_died_is_tried_again_when_it_is_back() {
-    let (fleet, (fake, has_arrived, go)) = (Fleet::start(None), gated());
-    let ((agent, host), user) =
-        (fleet.agent(User::new(), "--name a"), fleet.admit(User::new(), "submit"));
-    let mut run = user.write("plan.toml", fake.plan(1, SMALL)).start("run plan.toml --json");
-    has_arrived.recv().unwrap();
-    agent.signal(Signal::SIGKILL);
-    run.says("waiting for a, offline");
-    drop(go);
-    let _agent = host.start("agent --name a");
-    assert_eq!(run.wait().exits(0).result()["requests"]["completed"], 3);
-    assert_has(user.run("logs").exits(0).stdout, "attempt 2");
-}
-
-#[test]
-fn a_plan_cannot_take_a_variable_that_the_agent_s_owner_did_not_offer() {
-    let (fleet, fake) = (Fleet::start(None), Fake::engine(healthy));
-    let host = || User::new().with("LAB_KEY", "secret");
-    let _agents = [
-        fleet.agent(host(), "--name closed"),
-        fleet.agent(host(), "--name open --allow-key LAB_KEY"),
-    ];
-    let plan = fake.plan(1, SMALL).replace("'openai'", "'openai'\napi_key_env = 'LAB_KEY'");
-    let results = fleet.admit(User::new(), "submit").run_plan(&plan).exits(1).results();
-    assert_has(&results[0]["reason"], "--allow-key LAB_KEY");
-    assert_eq!((&results[1]["status"], fake.prompts().len()), (&json!("succeeded"), 3));
 }
 
 #[test]
@@ -285,4 +132,53 @@ fn a_card_that_its_owner_keeps_back_gets_no_job_and_the_reserve_stops_an_engine(
     let mut wary = owner.start("agent --name c --reserve-mib 99999999");
     wary.says("online as");
     assert_has(&user.run_plan(&plan("agents = 'c'", "")).exits(1).result()["reason"], "in reserve");
+}
+
+#[test]
+fn the_first_start_prints_the_line_that_joins_an_agent_and_a_login_is_remembered() {
+    let mut fleet = Fleet::start(None);
+    let line = eventually("it has printed", || fleet.coordinator.as_ref()?.printed());
+    let (token, line) = line.trim_start_matches("REGATTA_TOKEN=").split_once(" regatta ").unwrap();
+    let host = User::new().with("REGATTA_TOKEN", token);
+    let mut agent = host.start(&format!("{line} --name a --log-json"));
+    assert_has(agent.says(r#""level":"INFO""#), "online as a");
+    fleet.restart();
+    assert_eq!(fleet.coordinator.as_ref().unwrap().printed(), None);
+
+    let user = User::new();
+    user.run(&format!("login {} --token {token}", fleet.address)).complains(1, "role agent");
+    user.run(&format!("login {} --token {}", fleet.address, fleet.token("read"))).exits(0);
+    assert_eq!(user.run("agents --json").exits(0).json()["agents"][0]["name"], "a");
+    assert!(!user.run("agents --local --json").exits(0).stdout.contains(r#""name": "a""#));
+    user.run("runs --coordinator 127.0.0.1:1").complains(2, "needs --token");
+    user.run("logout").exits(0);
+    assert!(!user.run("agents --json").exits(0).stdout.contains(r#""name": "a""#));
+}
+
+#[test]
+fn metrics_need_a_token_and_count_the_fleet() {
+    let fleet = Fleet::start(None);
+    let _agent = fleet.agent(User::new(), "--name a");
+    assert_has(fleet.get("/metrics", None), "HTTP/2 401");
+    let page = fleet.get("/metrics", Some(&fleet.token("read")));
+    ["regatta_links 1", "regatta_agents_online 1", "regatta_database_up 1"]
+        .iter()
+        .for_each(|line| assert_has(&page, line));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn installing_an_agent_keeps_its_token_out_of_the_unit() {
+    use std::{fs, os::unix::fs::PermissionsExt as _};
+    let fleet = Fleet::start(None);
+    let user = fleet.admit(User::new(), "agent");
+    user.run("agent install --root top --name a --label site=lab").exits(0);
+    let unit =
+        fs::read_to_string(user.path("top/etc/systemd/system/regatta-agent.service")).unwrap();
+    assert_has(&unit, &format!(r#""--label=site=lab" "--coordinator={}""#, fleet.address));
+    let secret = user.path("top/etc/regatta/agent.env");
+    assert_eq!(secret.metadata().unwrap().permissions().mode() & 0o077, 0);
+    let secret = fs::read_to_string(secret).unwrap();
+    assert!(!unit.contains(secret.trim().strip_prefix("REGATTA_TOKEN=").unwrap()));
+    assert!(user.path("top/usr/local/bin/regatta").is_file());
 }

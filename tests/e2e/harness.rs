@@ -163,6 +163,11 @@ impl Running {
         })
     }
 
+    /// Its first line on stdout, if that is whole.
+    pub(crate) fn printed(&self) -> Option<String> {
+        Some(fs::read_to_string(&self.outputs[0]).unwrap().split_once('\n')?.0.to_owned())
+    }
+
     pub(crate) fn wait(mut self) -> Output {
         let status =
             eventually(&format!("`{}` ends", self.line), || self.child.try_wait().unwrap());
@@ -290,4 +295,11 @@ pub(crate) fn processes() -> Vec<(u32, u32, String)> {
         (!words.next()?.starts_with('Z')).then(|| (id, parent, words.collect::<Vec<_>>().join(" ")))
     };
     String::from_utf8_lossy(&listing).lines().filter_map(process).collect()
+}
+
+/// Keeps other tests from running engines until it is dropped.
+pub(crate) fn take_turn() -> File {
+    let turn = File::create(regatta_testkit::cache().join("machine.lock")).unwrap();
+    turn.lock().unwrap();
+    turn
 }

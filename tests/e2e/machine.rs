@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     fake::{Fake, healthy},
-    harness::{User, assert_has, gguf},
+    harness::{User, assert_has, gguf, take_turn},
 };
 
 fn plan(settings: &str, guard: &str) -> String {
@@ -54,8 +54,7 @@ fn a_busy_loop_is_named_and_a_quiet_run_is_set_against_its_ceiling() {
 
     // One loop for each core, each ending by itself should this test not.
     user.write_program("spinner", "end=$(($(date +%s) + 500)); while [ $(date +%s) -lt $end ]; do i=0; while [ $i -lt 999999 ]; do i=$((i + 1)); done; done");
-    let hold = std::fs::File::create(regatta_testkit::cache().join("machine.lock")).unwrap();
-    hold.lock().unwrap();
+    let _turn = take_turn();
     let spin = |_| ProcessGroup::spawn(Command::new(user.path("spinner"))).unwrap();
     let _loops: Vec<_> = (0..regatta_host::usable_cores().unwrap()).map(spin).collect();
     let run = User::with_engines_out_of_turn();

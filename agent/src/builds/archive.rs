@@ -62,7 +62,7 @@ pub(super) async fn program(
     let libraries =
         [beside.to_owned()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
     Ok(Program {
-        build: format!("{}, {digest}", url.split('?').next().unwrap_or(url)),
+        build: format!("{}, {digest}", regatta_shared::engine::without_query(url)),
         variables: vec![("LD_LIBRARY_PATH".into(), std::env::join_paths(libraries)?)],
         path,
         ..Program::default()

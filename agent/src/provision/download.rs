@@ -4,14 +4,21 @@
 use std::{io::Write as _, path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use regatta_shared::{digest::Digest, engine::parse_url, machine::Progress, model::ModelFile};
+use regatta_proto::v1;
+use regatta_shared::{
+    digest::Digest,
+    engine::{parse_url, without_query},
+    machine::Progress,
+    model::ModelFile,
+};
 use reqwest::{StatusCode, header};
 use serde::{Deserialize, Serialize};
+use tonic::{Status, Streaming};
 
 use super::{Cache, cache, downloader, hub, root_cause};
 use crate::{
-    blocking,
-    client::{Backoff, Client, describe},
+    Machine, blocking,
+    client::{Backoff, describe},
     progress::Reporter,
 };
 
@@ -22,8 +29,8 @@ const MOST_BYTES: u64 = 2 << 40;
 
 pub(crate) struct Fetcher<'a> {
     pub(crate) cache: &'a Cache,
-    /// Absent where every file has a URL.
-    pub(crate) client: Option<&'a Client>,
+    /// The agent and its attempt. Absent where the user asks for a file, which then has a URL.
+    pub(crate) link: Option<(&'a Machine, &'a str)>,
     pub(crate) progress: &'a Reporter,
 }
 
@@ -51,7 +58,7 @@ pub async fn download(
     show: impl Fn(Progress),
 ) -> anyhow::Result<PathBuf> {
     let progress = Reporter::default();
-    let fetcher = Fetcher { cache, client: None, progress: &progress };
+    let fetcher = Fetcher { cache, link: None, progress: &progress };
     let mut fetch = std::pin::pin!(fetcher.fetch(file, offline_fix));
     loop {
         match tokio::time::timeout(Duration::from_millis(200), &mut fetch).await {
@@ -85,10 +92,9 @@ impl Fetcher<'_> {
         });
         let fetched = match (cached.await, &file.url) {
             (Some(cached), _) if file.digest.is_some() => Ok(cached),
-            (cached, Some(url)) => self
-                .download(file, cached)
-                .await
-                .with_context(|| format!("cannot fetch {url} (without a network, {offline_fix})")),
+            (cached, Some(url)) => self.download(file, cached).await.with_context(|| {
+                format!("cannot fetch {} (without a network, {offline_fix})", without_query(url))
+            }),
             (_, None) => self.download(file, None).await.with_context(|| {
                 format!(
                     "cannot get {}, which may have changed since the run was submitted",
@@ -120,8 +126,18 @@ impl Fetcher<'_> {
             self.cache.check_room("it", size.saturating_sub(partial.length))?;
         }
         let (mut backoff, mut fruitless, mut furthest) = (Backoff::default(), 0, partial.length);
+        let url = file.url.as_deref().map(parse_url).transpose()?;
+        let may_relay = self
+            .link
+            .zip(url.as_ref())
+            .map(|((machine, _), url)| machine.policy.check_download(url))
+            .transpose()?
+            == Some(true);
+        let mut is_relayed =
+            may_relay && self.link.is_some_and(|(machine, _)| machine.via_coordinator);
         loop {
             let step = match &file.url {
+                Some(url) if is_relayed => self.pull_relayed(file, url, &mut partial).await?,
                 Some(url) => self.pull_url(file, url, &mut partial, cached.is_some()).await?,
                 None => self.pull_artifact(file, &mut partial).await?,
             };
@@ -131,6 +147,7 @@ impl Fetcher<'_> {
                 // Offline, a copy from the same address will do: the result names its hash.
                 (Step::Broke(_), Some(cached)) if partial.length == 0 => return Ok(cached.clone()),
                 (Step::Broke(_), _) if partial.length > furthest => furthest = partial.length,
+                (Step::Broke(_), _) if may_relay && !is_relayed => is_relayed = true,
                 (Step::Broke(cause), _) if fruitless + 1 == FRUITLESS_TRIES => return Err(cause),
                 _ => fruitless += 1,
             }
@@ -217,13 +234,43 @@ impl Fetcher<'_> {
         file: &ModelFile,
         partial: &mut Partial<'_>,
     ) -> anyhow::Result<Step> {
-        let pieces =
-            self.client.context("it has no URL")?.download(file.cache_key(), partial.length).await;
+        let (machine, _) = self.link.context("it has no URL")?;
+        let pieces = machine.client.download(file.cache_key(), partial.length).await;
+        self.receive(file, pieces, |piece| piece.data, partial).await
+    }
+
+    async fn pull_relayed(
+        &self,
+        file: &ModelFile,
+        url: &str,
+        partial: &mut Partial<'_>,
+    ) -> anyhow::Result<Step> {
+        let (machine, attempt) = self.link.context("there is no coordinator")?;
+        // Without a digest, nothing would catch a mixture of two versions.
+        if file.digest.is_none() {
+            partial.restart()?;
+        }
+        let request = v1::RelayFileRequest {
+            attempt: attempt.to_owned(),
+            url: url.to_owned(),
+            offset: partial.length,
+        };
+        self.receive(file, machine.client.relay(request).await, |piece| piece.data, partial).await
+    }
+
+    /// From the coordinator.
+    async fn receive<M>(
+        &self,
+        file: &ModelFile,
+        pieces: Result<Streaming<M>, Status>,
+        data: fn(M) -> Vec<u8>,
+        partial: &mut Partial<'_>,
+    ) -> anyhow::Result<Step> {
         let mut pieces = pieces.map_err(|status| anyhow!(describe(&status)))?;
         self.progress.transferring(format!("fetching {}", file.name), file.size_bytes);
         loop {
             match tokio::time::timeout(super::READ_TIMEOUT, pieces.message()).await {
-                Ok(Ok(Some(piece))) => partial.append(&piece.data)?,
+                Ok(Ok(Some(piece))) => partial.append(&data(piece))?,
                 Ok(Ok(None)) => return Ok(Step::Complete),
                 Ok(Err(status)) => return Ok(Step::Broke(anyhow!(describe(&status)))),
                 Err(stalled) => return Ok(Step::Broke(stalled.into())),

@@ -239,7 +239,7 @@ fn is_hub(url: &Url) -> bool {
 
 fn endpoint() -> anyhow::Result<Url> {
     let set = env::var("HF_ENDPOINT").ok().filter(|endpoint| !endpoint.is_empty());
-    parse_url(set.as_deref().unwrap_or("https://huggingface.co"))
+    parse_url(set.as_deref().unwrap_or(regatta_shared::model::HUB))
         .map_err(|e| anyhow!(e.0))
         .context("HF_ENDPOINT")
 }

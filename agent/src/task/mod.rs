@@ -13,14 +13,15 @@ mod report;
 mod requests;
 mod round;
 mod site;
-mod spool;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use regatta_proto::v1;
 use regatta_shared::{
     task::{Outcome, Task},
     text::Invalid,
+    wire::Wire as _,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -30,7 +31,7 @@ pub(crate) use self::{
     process::{Process, output_of, stdout_of},
     site::{LocalFile, Site},
 };
-use crate::{Machine, describe, progress::Reporter};
+use crate::{Machine, describe, progress::Reporter, spool::Spool};
 
 /// An attempt, as both the link and the task see it.
 #[derive(Clone)]
@@ -38,6 +39,12 @@ pub(crate) struct Attempt {
     pub(crate) id: String,
     pub(crate) progress: Reporter,
     pub(crate) cancel: CancellationToken,
+}
+
+impl Attempt {
+    pub(crate) fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), progress: Reporter::default(), cancel: CancellationToken::new() }
+    }
 }
 
 /// Runs attempts side by side. However they end, no process that they started is left.
@@ -70,9 +77,11 @@ pub(crate) async fn run(machine: Arc<Machine>, attempts: Vec<(Attempt, Result<Ta
     let each = attempts.iter().zip(seats).map(|((attempt, task), seat)| {
         let (machine, crew) = (&machine, crew.clone());
         async move {
-            // A cancelled attempt has ended already, or will be tried again when this agent is back.
-            if let Some((outcome, log)) = attend(machine, crew, seat, attempt, task).await {
-                report(machine, attempt, outcome, log).await;
+            let spool = Spool::new(&machine.spool, &attempt.id);
+            match attend(machine, crew, seat, attempt, task, &spool).await {
+                Some((outcome, log)) => report(machine, attempt, outcome, log).await,
+                // It has ended already, or will be tried again when this agent is back.
+                None => spool.discard(),
             }
         }
     });
@@ -87,6 +96,7 @@ async fn attend(
     seat: Seat,
     attempt: &Attempt,
     task: &Result<Task, Invalid>,
+    spool: &Spool,
 ) -> Option<(Outcome, String)> {
     let failed = |why| Some((Outcome::Failed(why), String::new()));
     let task = match task {
@@ -95,21 +105,29 @@ async fn attend(
             return failed(format!("this agent cannot read the task; upgrade it: {invalid}"));
         }
     };
-    let site = match Site::new(machine.clone(), crew, seat, task, attempt.progress.clone()).await {
+    let site = match Site::new(machine.clone(), crew, seat, task, attempt).await {
         Ok(site) => site,
         Err(error) => return failed(format!("cannot use the agent's cache: {error}")),
     };
-    let outcome = attempt.cancel.run_until_cancelled(perform(&site, &attempt.id, task)).await;
+    let outcome = tokio::select! {
+        outcome = perform(&site, spool, task) => Some(outcome),
+        refusal = spool.keep_up(&machine.client) => Some(Outcome::Failed(format!("cannot upload samples: {}", describe(&refusal)))),
+        () = attempt.cancel.cancelled() => None,
+    };
+    // Now, as stopping an engine can take long enough for something to go wrong.
+    if let Some(outcome @ Outcome::Measured(_)) = &outcome {
+        let _ = spool.seal(outcome.clone(), site.log()).await;
+    }
     let log = site.clear().await;
     Some((outcome?, log))
 }
 
-async fn perform(site: &Site, attempt: &str, task: &Task) -> Outcome {
+async fn perform(site: &Site, spool: &Spool, task: &Task) -> Outcome {
     let outcome = match task {
         Task::Preparation(preparation) => {
             prepare::run(site, preparation).await.map(Outcome::Prepared)
         }
-        Task::Round(round) => round::run(site, attempt, round).await,
+        Task::Round(round) => round::run(site, spool, round).await,
     };
     // Whatever else went wrong followed from that.
     let stopped = site.monitor.stopped_for().map(Outcome::Failed);
@@ -118,9 +136,17 @@ async fn perform(site: &Site, attempt: &str, task: &Task) -> Outcome {
 
 async fn report(machine: &Machine, attempt: &Attempt, outcome: Outcome, log: String) {
     if let Outcome::Failed(reason) = &outcome {
-        tracing::info!("attempt {} failed: {reason}", attempt.id);
+        tracing::info!(
+            attempt = attempt.id,
+            "an attempt failed: {}",
+            regatta_shared::text::one_line(reason)
+        );
     }
-    if let Err(status) = machine.client.finish(&attempt.id, outcome, log).await {
-        tracing::error!("cannot report attempt {}: {}", attempt.id, describe(&status));
-    }
+    attempt.progress.phase("delivering");
+    let spool = Spool::new(&machine.spool, &attempt.id);
+    let unsealed = spool.seal(outcome.clone(), log.clone()).await.err().map(|error| {
+        tracing::error!(attempt = attempt.id, "cannot keep the outcome on the disk: {error}");
+        v1::FinishAttemptRequest { attempt: attempt.id.clone(), outcome: outcome.into_wire(), log }
+    });
+    spool.deliver(&machine.client, unsealed).await;
 }

@@ -12,8 +12,11 @@ use regatta_shared::{
     workload::Workload,
 };
 
-use super::{Site, spool::Spool};
-use crate::engines::{Repeat, Tool};
+use super::Site;
+use crate::{
+    engines::{Repeat, Tool},
+    spool::Spool,
+};
 
 pub(super) async fn measure(
     site: &Site,

@@ -22,18 +22,18 @@ use super::{
     driver::Driver,
     guard, native, report,
     requests::{Batch, REPLIES_KEPT, Source},
-    spool::Spool,
 };
 use crate::{
     blocking,
     builds::Program,
     engines::{self, Adapter, Ready},
     monitor::Window,
+    spool::Spool,
 };
 
 const REPLY_CHARS: usize = 1_500;
 
-pub(super) async fn run(site: &Site, attempt: &str, round: &Round) -> anyhow::Result<Outcome> {
+pub(super) async fn run(site: &Site, spool: &Spool, round: &Round) -> anyhow::Result<Outcome> {
     round.workload.check()?;
     if let Some(device) = round.device.as_ref().filter(|_| site.gpus().is_empty()) {
         return Ok(Outcome::Skipped(format!("the agent can no longer use the device {device}")));
@@ -50,19 +50,15 @@ pub(super) async fn run(site: &Site, attempt: &str, round: &Round) -> anyhow::Re
 
     guard::wait_for_quiet(site, round).await;
 
-    let spool = Spool::create(site.folder().join(".spool"), attempt)?;
-    let stage = Stage { site, round, adapter, program: &program, spool: &spool };
-    let measure = async {
-        let measured = if round.workload.kind() == Kind::Native {
-            stage.native().await
-        } else {
-            stage.served().await
-        };
-        spool.close();
-        // A rebuild can also be why an engine died.
-        program.check_unchanged(site, &round.run).await.and(measured)
+    let stage = Stage { site, round, adapter, program: &program, spool };
+    let measured = if round.workload.kind() == Kind::Native {
+        stage.native().await
+    } else {
+        stage.served().await
     };
-    Ok(match tokio::try_join!(measure, spool.upload(&site.machine.client))?.0 {
+    // A rebuild can also be why an engine died.
+    program.check_unchanged(site, &round.run).await?;
+    Ok(match measured? {
         Ok(report) => Outcome::Measured(Box::new(report)),
         Err(canary) => Outcome::Rejected(canary),
     })

@@ -16,7 +16,7 @@ use regatta_shared::{
 use tempfile::TempDir;
 
 use super::{
-    Process,
+    Attempt, Process,
     crew::{Crew, Seat},
 };
 use crate::{
@@ -38,6 +38,7 @@ pub(crate) struct Site {
     pub(super) monitor: Monitor,
     /// The GPU that it is pinned to.
     device: Option<String>,
+    attempt: String,
     folder: TempDir,
     seat: Mutex<Option<Seat>>,
     crew: Arc<Crew>,
@@ -56,7 +57,7 @@ impl Site {
         crew: Arc<Crew>,
         seat: Seat,
         task: &Task,
-        progress: Reporter,
+        attempt: &Attempt,
     ) -> std::io::Result<Self> {
         let (device, guard) = match task {
             Task::Round(round) => (round.device.clone(), round.guard),
@@ -73,9 +74,11 @@ impl Site {
         let monitor =
             Monitor::start(crew.hardware.clone(), reach, limits, crew.engines.clone()).await?;
         let (folder, seat) = (TempDir::new_in(&crew.turn.folder)?, Mutex::new(Some(seat)));
+        let (progress, attempt) = (attempt.progress.clone(), attempt.id.clone());
         Ok(Self {
             machine,
             progress,
+            attempt,
             processes: Mutex::default(),
             monitor,
             device,
@@ -120,7 +123,7 @@ impl Site {
     pub(crate) fn fetcher(&self) -> Fetcher<'_> {
         Fetcher {
             cache: &self.machine.cache,
-            client: Some(&self.machine.client),
+            link: Some((&self.machine, &self.attempt)),
             progress: &self.progress,
         }
     }
@@ -182,7 +185,11 @@ impl Site {
         self.progress.phase("stopping");
         locked(&self.seat).take();
         self.stop_engines().await;
-        let processes = std::mem::take(&mut *locked(&self.processes));
+        self.log()
+    }
+
+    pub(super) fn log(&self) -> String {
+        let processes = locked(&self.processes);
         let logs = processes[processes.len().saturating_sub(LOGS_KEPT)..].iter();
         let log: String = logs
             .map(|process| format!("$ {}\n{}", process.command_line(), process.log()))

@@ -1,11 +1,17 @@
+use std::{path::PathBuf, time::Duration};
+
 use anyhow::Context as _;
-use regatta_coordinator::{Config, Coordinator, DEFAULT_QUOTA_BYTES};
-use regatta_shared::text::Invalid;
+use regatta_coordinator::{Certificate, Config, Coordinator, DEFAULT_QUOTA_BYTES};
+use regatta_shared::{text::Invalid, token::Role};
 use tokio::net::{TcpListener, lookup_host};
 
-use crate::{places, signals};
+use crate::{places, render, signals};
 
 const GIB: f64 = (1u64 << 30) as f64;
+/// Its line may end up in a service's journal, so it does not last.
+const FIRST_TOKEN_LIFE: Duration = Duration::from_secs(86_400);
+/// Each agent takes a socket.
+const OPEN_FILES: u64 = 16_384;
 
 #[derive(clap::Args)]
 #[command(
@@ -18,6 +24,15 @@ pub(super) struct Args {
     /// How much of the disk prompts, inputs and models may take
     #[arg(long, default_value_t = DEFAULT_QUOTA_BYTES as f64 / GIB, value_name = "GIB")]
     quota_gib: f64,
+    /// Where those are kept. Several coordinators must share it. By default in REGATTA_HOME
+    #[arg(long, env = "REGATTA_ARTIFACTS", value_name = "FOLDER")]
+    artifacts: Option<PathBuf>,
+    /// A PEM chain to serve, in place of a certificate from the built-in CA
+    #[arg(long, requires = "tls_key", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, requires = "tls_cert", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
     #[command(flatten)]
     database: Database,
 }
@@ -30,13 +45,23 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub(super) async fn open(self, quota_bytes: u64) -> anyhow::Result<Coordinator> {
+    pub(super) fn is_named(&self) -> bool {
+        self.database_url.as_ref().is_some_and(|url| !url.is_empty())
+    }
+
+    pub(super) async fn open(
+        self,
+        artifacts: Option<PathBuf>,
+        quota_bytes: u64,
+    ) -> anyhow::Result<Coordinator> {
         let database_url = self.database_url.filter(|url| !url.is_empty());
-        Coordinator::open(Config { home: places::home()?, database_url, quota_bytes }).await
+        Coordinator::open(Config { home: places::home()?, database_url, artifacts, quota_bytes })
+            .await
     }
 }
 
-pub(super) async fn run(Args { listen, quota_gib, database }: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { listen, quota_gib, artifacts, tls_cert, tls_key, database } = args;
     if quota_gib.is_nan() || quota_gib <= 0.0 {
         return Err(Invalid::new("--quota-gib must be above 0").into());
     }
@@ -44,14 +69,39 @@ pub(super) async fn run(Args { listen, quota_gib, database }: Args) -> anyhow::R
         .await
         .map_err(|error| Invalid(format!("--listen {listen} is not HOST:PORT: {error}")))?;
     let addresses: Vec<_> = addresses.collect();
-    let coordinator = database.open((quota_gib * GIB) as u64).await?;
+    let coordinator = database.open(artifacts, (quota_gib * GIB) as u64).await?;
     let listener = TcpListener::bind(&addresses[..])
         .await
         .with_context(|| format!("cannot listen on {listen}"))?;
     let address = listener.local_addr()?;
     let host = listen.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
-    let names = [host.to_owned(), regatta_host::hostname()];
-    let (stop, serve) = (signals::stop_requested()?, coordinator.serve(listener, &names)?);
+    let read = |path: PathBuf| {
+        std::fs::read(&path)
+            .map_err(|error| Invalid(format!("cannot read {}: {error}", path.display())))
+    };
+    let certificate = match tls_cert.zip(tls_key) {
+        Some((chain, key)) => Certificate::Own { chain_pem: read(chain)?, key_pem: read(key)? },
+        None => Certificate::BuiltIn { hosts: vec![host.to_owned(), regatta_host::hostname()] },
+    };
+    regatta_host::socket::allow_open_files(OPEN_FILES)?;
+    // Its downloads take the process's default TLS provider, which this sets.
+    regatta_load::tls_builder();
+    let ([stop], serve) =
+        (signals::stages()?, coordinator.clone().serve(listener, certificate).await?);
+    if coordinator.tokens().await?.is_empty() {
+        let token = coordinator
+            .create_token(Role::Agent, Some("first-start"), Some(FIRST_TOKEN_LIFE))
+            .await?
+            .reveal();
+        let (host, port) = (
+            if address.ip().is_unspecified() { regatta_host::hostname() } else { host.to_owned() },
+            address.port(),
+        );
+        render::note(
+            "To join a machine within a day, run this there (`agent install` makes it a service):",
+        );
+        render::print(&format!("REGATTA_TOKEN={token} regatta agent --coordinator {host}:{port}"))?;
+    }
     tracing::info!("listening on {address}");
     stop.run_until_cancelled(serve).await.unwrap_or(Ok(()))
 }

@@ -11,11 +11,13 @@ mod coordinator;
 mod engine;
 mod estimate;
 mod init;
+mod login;
 mod logs;
 mod pause;
 mod plans;
 mod probe;
 mod quickstart;
+mod retry;
 mod run;
 mod runs;
 mod show;
@@ -34,6 +36,9 @@ use std::process::ExitCode;
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Write logs as JSON, one event a line
+    #[arg(long, global = true, env = "REGATTA_LOG_JSON", value_parser = clap::builder::FalseyValueParser::new(), hide_short_help = true)]
+    pub(crate) log_json: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -62,6 +67,8 @@ enum Command {
     Logs(logs::Args),
     /// Stop a run, keeping the rounds that have finished
     Cancel(cancel::Args),
+    /// Run the rounds that a run lacks, after an agent was away or it was cancelled
+    Retry(retry::Args),
     /// List the agents
     Agents(agents::Args),
     /// Show this machine's hardware
@@ -79,7 +86,11 @@ enum Command {
     Pause,
     /// Have it take work again
     Resume,
-    /// Make tokens for a fleet
+    /// Remember a fleet, so that commands need no --coordinator or --token
+    Login(login::Args),
+    /// Forget it
+    Logout,
+    /// Make, list and revoke a fleet's tokens
     #[command(subcommand)]
     Token(token::Command),
 }
@@ -98,6 +109,9 @@ impl Cli {
             Command::Quickstart(args) => return quickstart::run(args).await,
             Command::Bench(args) => return bench::run(args).await,
             Command::Run(args) => return run::run(args).await,
+            Command::Retry(args) => return retry::run(args).await,
+            Command::Login(args) => login::run(args).await,
+            Command::Logout => login::out(),
             Command::Check(args) => check::run(args).await,
             Command::Plans(args) => plans::run(&args),
             Command::Init(args) => init::run(args),

@@ -2,7 +2,9 @@ use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::ProgressBar;
 use regatta_proto::v1;
-use regatta_shared::{machine::Progress, run::Status, text::Invalid, wire::Wire as _};
+use regatta_shared::{
+    machine::Progress, run::Status, text::Invalid, version::VERSION, wire::Wire as _,
+};
 
 use super::show;
 use crate::{
@@ -49,7 +51,7 @@ impl Submission {
     }
 
     pub(super) async fn run_as_it_is(&self, plan: &PlanText) -> anyhow::Result<ExitCode> {
-        if self.detach && self.fleet.address().is_none() {
+        if self.detach && self.fleet.login()?.is_none() {
             return Err(Invalid::new(
                 "--detach needs a coordinator, as a local run ends with its command",
             )
@@ -62,15 +64,24 @@ impl Submission {
             self.format.print(&show::Report::new(&run, &[]), || run.summary.run.clone())?;
             return Ok(ExitCode::SUCCESS);
         }
-        let run = session.with_agent(true, see_through(&session, frozen)).await?;
-        let status = show::print(&session, &run, &self.format).await?;
-        Ok(if status == Status::Succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        see_through(&session, submit(&session, frozen), &self.format).await
     }
 }
 
-async fn see_through(session: &Session, frozen: Frozen) -> anyhow::Result<String> {
-    let run = submit(session, frozen).await?;
-    let stop = signals::stop_requested()?;
+/// Starts a run, follows it to its end or to Ctrl-C, and prints it.
+pub(super) async fn see_through(
+    session: &Session,
+    start: impl Future<Output = anyhow::Result<String>>,
+    format: &Format,
+) -> anyhow::Result<ExitCode> {
+    let run =
+        session.with_agent(true, async { follow_or_cancel(session, start.await?).await }).await?;
+    let status = show::print(session, &run, format).await?;
+    Ok(if status == Status::Succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn follow_or_cancel(session: &Session, run: String) -> anyhow::Result<String> {
+    let [stop] = signals::stages()?;
     render::note(&format!("Run {run} has started."));
     match stop.run_until_cancelled(follow(session, &run)).await {
         Some(followed) => followed?,
@@ -109,5 +120,12 @@ async fn submit(session: &Session, frozen: Frozen) -> anyhow::Result<String> {
         bar.finish_and_clear();
         uploaded.map_err(|status| session.explain(status))?;
     }
-    Ok(session.call(session.runs().submit_run(v1::SubmitRunRequest { spec })).await?.run)
+    Ok(session
+        .call(
+            session
+                .runs()
+                .submit_run(v1::SubmitRunRequest { spec, version: Some(VERSION.to_owned()) }),
+        )
+        .await?
+        .run)
 }

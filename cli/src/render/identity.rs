@@ -26,6 +26,12 @@ pub(crate) fn details(result: &JobResult) -> String {
     let lines = [
         ("machine", Some(machine(&result.hardware))),
         ("snapshot", Some(result.hardware.snapshot.clone())),
+        (
+            "retried",
+            (result.lost_attempts > 0).then(|| {
+                format!("{}, as the agent stopped", text::counted(result.lost_attempts, "round"))
+            }),
+        ),
         ("pinned to", result.device.clone()),
         ("beside", Some(result.neighbours.join("; "))),
         ("model", result.model_origin.clone().or(facts.served_model)),

@@ -38,6 +38,7 @@ impl Local {
         let coordinator = Coordinator::open(regatta_coordinator::Config {
             home,
             database_url: None,
+            artifacts: None,
             quota_bytes,
         })
         .await?;
@@ -88,10 +89,12 @@ impl Local {
             pause: None,
             excluded_devices: Vec::new(),
             reserve_bytes: None,
+            spool: self.lock.with_file_name("spool"),
+            via_coordinator: false,
         };
         let agent = Agent::new(config, self.connect()).await?;
         let (mut online, stop) = (agent.online(), CancellationToken::new());
-        let agent = tokio::spawn(agent.run(stop.clone()));
+        let agent = tokio::spawn(agent.run(stop.clone(), stop.clone()));
         let outcome = async {
             let started =
                 tokio::time::timeout(START_TIMEOUT, online.wait_for(|online| *online)).await;

@@ -1,5 +1,6 @@
 //! A connection to a coordinator: a fleet's, or one that runs in this process.
 
+mod fleet;
 mod local;
 mod remote;
 
@@ -16,34 +17,38 @@ use regatta_shared::{
     preview::Preview,
     result::JobResult,
     run::{RunSpec, RunSummary},
-    text::Invalid,
     wire::Wire,
 };
 use tonic::{Response, Status, Streaming};
 
 use self::local::Local;
+pub(crate) use self::{
+    fleet::{Fleet, Login},
+    remote::connect,
+};
 use crate::failure;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Comparisons of many runs come in one message.
 const MESSAGE_BYTES: usize = 128 << 20;
 
-/// Selects a fleet.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Fleet")]
-pub(crate) struct Fleet {
-    /// The fleet's coordinator. Without one, everything happens on this machine
-    #[arg(long, env = "REGATTA_COORDINATOR", value_name = "HOST:PORT")]
-    coordinator: Option<String>,
-    /// From `regatta token create`
-    #[arg(long, env = "REGATTA_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-}
-
 pub(crate) struct Session {
     pub(crate) connection: Connection,
     address: Option<String>,
     local: Option<Local>,
+}
+
+/// Marks a failure that may pass, with the coordinator's address if it has one.
+#[derive(Debug)]
+pub(crate) struct Unreachable(Option<String>);
+
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.0 {
+            Some(address) => write!(f, "cannot use the coordinator at {address}"),
+            None => f.write_str("cannot use the local results"),
+        }
+    }
 }
 
 /// A run as the coordinator has it just now.
@@ -53,28 +58,11 @@ pub(crate) struct Run {
     pub(crate) plan: String,
 }
 
-impl Fleet {
-    pub(crate) fn address(&self) -> Option<&str> {
-        self.coordinator.as_deref().map(str::trim).filter(|address| !address.is_empty())
-    }
-
-    /// Connects when it is first used, and again whenever it has to.
-    pub(crate) fn connect(&self) -> Result<Connection, Invalid> {
-        let missing =
-            |what| Invalid(format!("this needs --{what} or REGATTA_{}", str::to_uppercase(what)));
-        let address = self.address().ok_or_else(|| missing("coordinator"))?;
-        remote::connect(address, &self.token.as_deref().ok_or_else(|| missing("token"))?.parse()?)
-    }
-}
-
 impl Session {
     pub(crate) async fn open(fleet: &Fleet) -> anyhow::Result<Self> {
-        if let Some(address) = fleet.address() {
-            return Ok(Self {
-                connection: fleet.connect()?,
-                address: Some(address.to_owned()),
-                local: None,
-            });
+        if let Some(login) = fleet.login()? {
+            let connection = connect(&login.coordinator, &login.token()?)?;
+            return Ok(Self { connection, address: Some(login.coordinator), local: None });
         }
         let local = Local::open().await?;
         Ok(Self { connection: local.connect(), address: None, local: Some(local) })
@@ -120,11 +108,9 @@ impl Session {
     }
 
     pub(crate) fn explain(&self, status: Status) -> anyhow::Error {
-        match self.address.as_ref().filter(|_| regatta_agent::is_passing(&status)) {
-            Some(address) => failure::of_call(status)
-                .context(format!("cannot reach the coordinator at {address}")),
-            None => failure::of_call(status),
-        }
+        let is_passing = regatta_agent::is_passing(&status);
+        let error = failure::of_call(status);
+        if is_passing { error.context(Unreachable(self.address.clone())) } else { error }
     }
 
     pub(crate) async fn run(&self, name: &str) -> anyhow::Result<Run> {

@@ -1,6 +1,14 @@
-//! Dials a coordinator over TLS, trusting only the CA whose fingerprint is in the token.
+//! Dials a coordinator over TLS, trusting the CA whose fingerprint is in the token, or else a
+//! certificate that the system trusts for the coordinator's host.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use hyper_util::rt::TokioIo;
 use regatta_proto::{Bearer, Connection};
@@ -23,19 +31,15 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Endpoint;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each address, so that one which swallows packets does not hide the next.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that NAT has dropped is noticed by a ping, and then replaced.
-const PING_EVERY: Duration = Duration::from_secs(10);
+const PING_EVERY: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) fn connect(address: &str, token: &Token) -> Result<Connection, Invalid> {
-    let address = address.trim_start_matches("https://").trim_end_matches('/').to_owned();
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
-    let endpoint = endpoint
-        .filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/")
-        .ok_or_else(|| {
-            Invalid(format!("the coordinator's address is HOST:PORT, not `{address}`"))
-        })?;
-
+/// Connects when it is first used, and again whenever it has to, to each address in turn.
+pub(crate) fn connect(addresses: &str, token: &Token) -> Result<Connection, Invalid> {
+    let addresses: Arc<[_]> = addresses.split(',').map(host_and_port).collect::<Result<_, _>>()?;
     let builder = regatta_load::tls_builder();
     let algorithms = builder.crypto_provider().signature_verification_algorithms;
     let verifier = Arc::new(PinnedAuthority { fingerprint: token.authority(), algorithms });
@@ -43,24 +47,57 @@ pub(super) fn connect(address: &str, token: &Token) -> Result<Connection, Invali
         builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".to_vec()];
     let tls = TlsConnector::from(Arc::new(config));
+    let next = Arc::new(AtomicUsize::new(0));
     let dial = tower::service_fn(move |_| {
-        let (tls, address) = (tls.clone(), address.clone());
+        let (tls, addresses, next) = (tls.clone(), addresses.clone(), next.clone());
         async move {
-            let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
-            let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
-            tls.connect(name, socket).await.map(TokioIo::new)
+            let mut failure = io::Error::other("there is no address");
+            for _ in 0..addresses.len() {
+                let (host, port) =
+                    &addresses[next.fetch_add(1, Ordering::Relaxed) % addresses.len()];
+                let connect = async {
+                    let socket = TcpStream::connect((host.as_str(), *port)).await?;
+                    socket.set_nodelay(true)?;
+                    tls.connect(
+                        ServerName::try_from(host.clone()).map_err(io::Error::other)?,
+                        socket,
+                    )
+                    .await
+                };
+                match tokio::time::timeout(CONNECT_TIMEOUT, connect)
+                    .await
+                    .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+                {
+                    Ok(stream) => return Ok(TokioIo::new(stream)),
+                    // One that is merely down may come back, so that is the failure to report.
+                    Err(error)
+                        if error.to_string().contains(FOREIGN)
+                            && failure.kind() != io::ErrorKind::Other => {}
+                    Err(error) => failure = error,
+                }
+            }
+            Err(failure)
         }
     });
-    let channel = endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
+    let channel = Endpoint::from_static("http://coordinator")
+        .keep_alive_timeout(PING_TIMEOUT)
         .http2_keep_alive_interval(PING_EVERY)
         .http2_adaptive_window(true)
         .connect_with_connector_lazy(dial);
     Ok(Connection::new(channel, Bearer::new(&token.reveal()).map_err(|e| Invalid(e.to_string()))?))
 }
 
-/// Verifies as usual, with the certificate in the chain that has the fingerprint as the only root.
+fn host_and_port(address: &str) -> Result<(String, u16), Invalid> {
+    let bare = address.trim().trim_start_matches("https://").trim_end_matches('/');
+    let parts = bare.rsplit_once(':').and_then(|(host, port)| {
+        Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
+    });
+    parts
+        .filter(|(host, _)| ServerName::try_from(host.as_str()).is_ok())
+        .ok_or_else(|| Invalid(format!("the coordinator's address is HOST:PORT, not `{bare}`")))
+}
+
+/// Verifies as usual. If the chain has the certificate with the fingerprint, that is the only root.
 #[derive(Debug)]
 struct PinnedAuthority {
     fingerprint: Digest,
@@ -76,23 +113,32 @@ impl ServerCertVerifier for PinnedAuthority {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let authority =
-            chain.iter().find(|it| Digest::of(it) == self.fingerprint).ok_or_else(|| {
-                rustls::Error::Other(rustls::OtherError(Arc::new(Invalid(format!(
-                    "{FOREIGN}; make one with this coordinator's REGATTA_HOME"
-                )))))
-            })?;
         let (mut roots, certificate) =
             (RootCertStore::empty(), ParsedCertificate::try_from(certificate)?);
-        roots.add(authority.clone())?;
-        verify_server_cert_signed_by_trust_anchor(
-            &certificate,
-            &roots,
-            &[],
-            now,
-            self.algorithms.all,
-        )?;
-        verify_server_name(&certificate, name).map(|()| ServerCertVerified::assertion())
+        let verify = |roots: &RootCertStore, chain, name: &ServerName<'_>| {
+            verify_server_cert_signed_by_trust_anchor(
+                &certificate,
+                roots,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
+            verify_server_name(&certificate, name).map(|()| ServerCertVerified::assertion())
+        };
+        if let Some(authority) = chain.iter().find(|it| Digest::of(it) == self.fingerprint) {
+            roots.add(authority.clone())?;
+            return verify(
+                &roots,
+                &[],
+                &ServerName::try_from(SERVER_NAME)
+                    .map_err(|it| rustls::Error::General(it.to_string()))?,
+            );
+        }
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        verify(&roots, chain, name).map_err(|cause| {
+    let message = format!("{FOREIGN}, or this one has a certificate of its own that is not trusted here ({cause})");
+    rustls::Error::Other(rustls::OtherError(Arc::new(Invalid(message))))
+})
     }
 
     fn verify_tls12_signature(

@@ -3,7 +3,7 @@ use tokio::{io::AsyncReadExt as _, time::timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Reply, STALL, Stream, read, stream};
-use crate::{Coordinator, error::Error};
+use crate::{Coordinator, auth::Caller, error::Error};
 
 const PIECE_BYTES: usize = 512 << 10;
 
@@ -23,11 +23,11 @@ impl ArtifactService for Coordinator {
         &self,
         request: Request<Streaming<v1::UploadArtifactRequest>>,
     ) -> Reply<v1::UploadArtifactResponse> {
-        let mut pieces = request.into_inner();
+        let (caller, mut pieces) = (Caller::of(&request), request.into_inner());
         let first = next(&mut pieces).await?.unwrap_or_default();
         let mut upload = self.artifacts.begin(read(first.digest)?, first.size_bytes).await?;
         upload.write(&first.data).await?;
-        while let Some(piece) = next(&mut pieces).await? {
+        while let Some(piece) = caller.while_valid(next(&mut pieces)).await? {
             upload.write(&piece.data).await?;
         }
         upload.finish().await?;
@@ -38,9 +38,9 @@ impl ArtifactService for Coordinator {
         &self,
         request: Request<v1::DownloadArtifactRequest>,
     ) -> Reply<Self::DownloadArtifactStream> {
-        let request = request.into_inner();
+        let (caller, request) = (Caller::of(&request), request.into_inner());
         let mut file = self.artifacts.read(read(request.digest)?, request.offset).await?;
-        stream(|outbox| async move {
+        stream(caller, |outbox| async move {
             loop {
                 let mut data = Vec::with_capacity(PIECE_BYTES);
                 if file.read_buf(&mut data).await.map_err(Error::from)? == 0 {

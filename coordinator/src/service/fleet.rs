@@ -19,4 +19,21 @@ impl FleetService for Coordinator {
         let (agents, next_page_token) = (agents.into_wire(), last.unwrap_or_default());
         Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token }))
     }
+
+    async fn list_tokens(
+        &self,
+        _: Request<v1::ListTokensRequest>,
+    ) -> Reply<v1::ListTokensResponse> {
+        Ok(Response::new(v1::ListTokensResponse { tokens: self.store.tokens().await?.into_wire() }))
+    }
+
+    async fn revoke_token(
+        &self,
+        request: Request<v1::RevokeTokenRequest>,
+    ) -> Reply<v1::RevokeTokenResponse> {
+        let request = request.into_inner();
+        let tokens =
+            self.store.revoke(&read::<String, _>(request.token)?, request.keep_agents).await?;
+        Ok(Response::new(v1::RevokeTokenResponse { tokens: tokens.into_wire() }))
+    }
 }

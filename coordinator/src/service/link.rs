@@ -1,17 +1,22 @@
 //! One agent's connection: it hears that the agent is ready and hands it a task at once.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use regatta_proto::v1::{self, link_request, link_response};
 use regatta_shared::{
     machine::{Agent, Progress},
+    version::{VERSION, series},
     wire::Wire as _,
 };
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until, timeout},
+};
 use tonic::{Status, Streaming};
 
 use super::{Outbox, read};
 use crate::{
+    Coordinator,
     error::Error,
     store::{SILENCE, Store},
 };
@@ -21,37 +26,42 @@ pub(super) struct Link {
     inbox: Streaming<v1::LinkRequest>,
     agent: Agent,
     id: String,
+    bell: Arc<Notify>,
     /// The agent waits for a task.
     ready: bool,
 }
 
 impl Link {
     pub(super) async fn accept(
-        store: Store,
+        coordinator: &Coordinator,
+        name: &str,
         mut inbox: Streaming<v1::LinkRequest>,
     ) -> Result<Self, Status> {
         let first = timeout(SILENCE, inbox.message()).await.map_err(|_| silent(SILENCE))??;
         let Some(link_request::Kind::Hello(hello)) = first.and_then(|message| message.kind) else {
             return Err(Status::invalid_argument("a link starts with hello"));
         };
+        // Before the rest is read, which another release may have given another shape.
+        if let Some(v1::Agent { version, .. }) =
+            hello.agent.as_ref().filter(|it| series(&it.version) != series(VERSION))
+        {
+            return Err(Status::failed_precondition(format!(
+                "this agent is Regatta {version} and the coordinator is {VERSION}; upgrade the older one"
+            )));
+        }
         let (agent, instance): (Agent, String) = (read(hello.agent)?, read(hello.instance)?);
         agent.check().map_err(Error::from)?;
-        let id = hex::encode(crate::random::<8>());
+        if agent.name != name {
+            return Err(Status::permission_denied(format!("this key is for the agent {name}")));
+        }
+        let (store, id) = (coordinator.store.clone(), hex::encode(crate::random::<8>()));
         store.register(&agent, &instance, &id).await?;
-        tracing::info!("agent {} is online", agent.name);
-        Ok(Self { store, inbox, agent, id, ready: false })
+        tracing::info!(agent = name, "an agent is online");
+        Ok(Self { store, inbox, agent, id, bell: coordinator.links.bell(name), ready: false })
     }
 
     pub(super) async fn serve(mut self, outbox: Outbox<v1::LinkResponse>) -> Result<(), Status> {
-        let ended = self.converse(&outbox).await;
-        tracing::info!("agent {} is offline", self.agent.name);
-        self.store.unlink(&self.agent.name, &self.id).await?;
-        ended
-    }
-
-    async fn converse(&mut self, outbox: &Outbox<v1::LinkResponse>) -> Result<(), Status> {
         let say = |kind| outbox.send(v1::LinkResponse { kind: Some(kind) });
-        let mut changes = self.store.changes();
         let mut deadline = Instant::now() + SILENCE;
         loop {
             tokio::select! {
@@ -64,14 +74,14 @@ impl Link {
                     deadline = Instant::now() + SILENCE;
                 }
                 () = sleep_until(deadline) => return Err(silent(SILENCE)),
-                _ = changes.changed(), if self.ready => {}
+                () = self.bell.notified(), if self.ready => {}
             }
-            if self.ready && !self.agent.inventory.paused {
-                changes.mark_unchanged();
-                if let Some(assignment) = self.store.claim(&self.agent.name).await? {
-                    self.ready = false;
-                    say(link_response::Kind::Assignment(assignment.into_wire())).await?;
-                }
+            if self.ready
+                && !self.agent.inventory.paused
+                && let Some(assignment) = self.store.claim(&self.agent.name).await?
+            {
+                self.ready = false;
+                say(link_response::Kind::Assignment(assignment.into_wire())).await?;
             }
         }
     }
@@ -91,7 +101,7 @@ impl Link {
                     (self.agent.inventory, has_changed) = (inventory, true);
                 }
                 for (attempt, progress) in read::<BTreeMap<String, Progress>, _>(beat.attempts)? {
-                    if !self.store.progress(&attempt, Some(&progress)).await? {
+                    if !self.store.progress(&self.agent.name, &attempt, Some(&progress)).await? {
                         answers.push(link_response::Kind::Cancel(attempt));
                     }
                 }
@@ -107,6 +117,17 @@ impl Link {
             self.ready = true;
         }
         Ok(answers)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let (store, agent, id) = (self.store.clone(), self.agent.name.clone(), self.id.clone());
+        // If this fails, the agent's silence soon tells the same.
+        tokio::spawn(async move {
+            tracing::info!(agent, "an agent is offline");
+            store.unlink(&agent, &id).await
+        });
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status, service::Routes};
 
-use crate::{Coordinator, error::Error};
+use crate::{Coordinator, auth::Caller, error::Error};
 
 /// How long a stream waits for a peer that neither sends nor reads.
 const STALL: Duration = Duration::from_secs(120);
@@ -56,14 +56,18 @@ impl<T> Outbox<T> {
 }
 
 /// Answers with a stream that `produce` fills. Its error, if any, is the stream's last word.
-fn stream<T: Send + 'static, F>(produce: impl FnOnce(Outbox<T>) -> F) -> Reply<Stream<T>>
+/// It is cut if the caller's token ends.
+fn stream<T: Send + 'static, F>(
+    caller: Caller,
+    produce: impl FnOnce(Outbox<T>) -> F,
+) -> Reply<Stream<T>>
 where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
     let (sender, receiver) = mpsc::channel(2);
     let producing = produce(Outbox(sender.clone()));
     tokio::spawn(async move {
-        if let Err(status) = producing.await {
+        if let Err(status) = caller.while_valid(producing).await {
             let _ = sender.send_timeout(Err(status), STALL).await;
         }
     });

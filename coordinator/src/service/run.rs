@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use regatta_proto::v1::{self, run_service_server::RunService};
 use regatta_shared::{
@@ -7,17 +7,19 @@ use regatta_shared::{
     jobs, limits,
     machine::AgentStatus,
     preview::Preview,
-    run::{RunSpec, Status},
+    run::{self, RunSpec},
     selector,
     text::Invalid,
+    version::{VERSION, series},
     wire::{self, Wire as _},
 };
 use tokio::time::{Instant, timeout};
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
 use super::{Reply, Stream, read, stream};
 use crate::{
     Coordinator,
+    auth::Caller,
     error::{Error, Result},
 };
 
@@ -25,6 +27,7 @@ const RESULTS_A_PAGE: usize = 100;
 const RUNS_A_PAGE: usize = 20;
 const MOST_RUNS_A_PAGE: usize = 500;
 const MOST_RUNS_COMPARED: usize = 50;
+const MOST_LOOKED_UP: usize = 16;
 /// Progress wakes nobody, so a watcher looks this often.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// An unchanged state is sent again this often, so that both ends notice a dead connection.
@@ -41,7 +44,8 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::PreviewRunRequest>,
     ) -> Reply<v1::PreviewRunResponse> {
-        let (spec, fleet) = (checked(request.into_inner().spec)?, self.fleet().await?);
+        let spec = checked(request.into_inner().spec)?;
+        let fleet = self.fleet(&spec).await?;
         let agents = selector::select(&spec.agents, &fleet).map_err(Error::from)?;
         let jobs = jobs::expand(&spec, &agents).map_err(Error::from)?;
         Ok(Response::new(Preview::new(&spec, &jobs, &agents).into_wire()))
@@ -51,7 +55,15 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::SubmitRunRequest>,
     ) -> Reply<v1::SubmitRunResponse> {
-        let (spec, fleet) = (checked(request.into_inner().spec)?, self.fleet().await?);
+        if let Some(theirs) =
+            request.get_ref().version.as_ref().filter(|it| series(it) > series(VERSION))
+        {
+            return Err(Status::failed_precondition(format!(
+                "this is Regatta {theirs} and the coordinator is {VERSION}; upgrade the coordinator"
+            )));
+        }
+        let spec = checked(request.into_inner().spec)?;
+        let fleet = self.fleet(&spec).await?;
         let agents = selector::select(&spec.agents, &fleet).map_err(Error::from)?;
         let models = spec.model_artifacts().filter(|_| self.local_agent.is_none());
         for digest in spec.prompt_artifacts().chain(models).collect::<Vec<_>>() {
@@ -60,7 +72,7 @@ impl RunService for Coordinator {
             }
         }
         let run = self.store.submit(&spec, &agents).await?;
-        tracing::info!("run {run} is queued");
+        tracing::info!(run, "a run is queued");
         Ok(Response::new(v1::SubmitRunResponse { run }))
     }
 
@@ -68,8 +80,9 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::WatchRunRequest>,
     ) -> Reply<Self::WatchRunStream> {
+        let caller = Caller::of(&request);
         let (store, run) = (self.store.clone(), self.store.find_run(&request.get_ref().run).await?);
-        stream(|outbox| async move {
+        stream(caller, |outbox| async move {
             let mut changes = store.changes();
             let (mut last, mut repeat_at) = (None, Instant::now());
             loop {
@@ -95,6 +108,14 @@ impl RunService for Coordinator {
         self.store.cancel(&run).await?;
         let summary = self.store.summary(&run).await?.into_wire();
         Ok(Response::new(v1::CancelRunResponse { summary }))
+    }
+
+    async fn retry_run(
+        &self,
+        request: Request<v1::RetryRunRequest>,
+    ) -> Reply<v1::RetryRunResponse> {
+        let run = self.store.find_run(&request.get_ref().run).await?;
+        Ok(Response::new(v1::RetryRunResponse { jobs: self.store.retry(&run).await?, run }))
     }
 
     async fn list_runs(
@@ -160,7 +181,7 @@ impl RunService for Coordinator {
             Target::new(request.device.as_deref(), request.bandwidth_gb_s).map_err(Error::from)?;
         let run = self.store.find_run(&request.run).await?;
         let results = self.store.results(&run, 0, limits::JOBS).await?;
-        let succeeded = results.iter().filter(|result| result.status == Status::Succeeded);
+        let succeeded = results.iter().filter(|result| result.status == run::Status::Succeeded);
         let estimates: Vec<_> =
             succeeded.map(|result| target.estimate(&run, result, request.active_bytes)).collect();
         Ok(Response::new(v1::EstimateRunResponse {
@@ -174,10 +195,11 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::ReadTelemetryRequest>,
     ) -> Reply<Self::ReadTelemetryStream> {
-        let (store, request) = (self.store.clone(), request.into_inner());
+        let (caller, store, request) =
+            (Caller::of(&request), self.store.clone(), request.into_inner());
         let attempts =
             store.attempts(&store.find_run(&request.run).await?, request.job.as_deref()).await?;
-        stream(|outbox| async move {
+        stream(caller, |outbox| async move {
             for attempt in attempts {
                 let Some((job, round)) = attempt.job.clone().zip(attempt.counted_round) else {
                     continue;
@@ -193,10 +215,11 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::ReadLogsRequest>,
     ) -> Reply<Self::ReadLogsStream> {
-        let (store, request) = (self.store.clone(), request.into_inner());
+        let (caller, store, request) =
+            (Caller::of(&request), self.store.clone(), request.into_inner());
         let run = store.find_run(&request.run).await?;
         let attempts = store.attempts(&run, request.job.as_deref()).await?;
-        stream(|outbox| async move {
+        stream(caller, |outbox| async move {
             for attempt in &attempts {
                 outbox.send(store.log(attempt).await?.into_wire()).await?;
             }
@@ -208,10 +231,11 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::ReadSamplesRequest>,
     ) -> Reply<Self::ReadSamplesStream> {
-        let (store, request) = (self.store.clone(), request.into_inner());
+        let (caller, store, request) =
+            (Caller::of(&request), self.store.clone(), request.into_inner());
         let run = store.find_run(&request.run).await?;
         let attempts = store.attempts(&run, request.job.as_deref()).await?;
-        stream(|outbox| async move {
+        stream(caller, |outbox| async move {
             for attempt in attempts {
                 let Some((job, round)) = attempt.job.zip(attempt.counted_round) else { continue };
                 let mut from = Some(0);
@@ -232,8 +256,18 @@ impl RunService for Coordinator {
 
 impl Coordinator {
     /// The agents that a run may use.
-    async fn fleet(&self) -> Result<Vec<AgentStatus>> {
-        let mut fleet = self.store.agents("", usize::MAX).await?;
+    async fn fleet(&self, spec: &RunSpec) -> Result<Vec<AgentStatus>> {
+        // A few agents that are named can be had without reading a large fleet.
+        let names: Option<BTreeSet<_>> =
+            spec.agents.iter().map(|selector| selector.name()).collect();
+        let (names, mut fleet) =
+            (names.filter(|it| it.len() <= MOST_LOOKED_UP).unwrap_or_default(), Vec::new());
+        for name in &names {
+            fleet.extend(self.store.agent(name).await?);
+        }
+        if names.is_empty() || fleet.len() < names.len() {
+            fleet = self.store.agents("", usize::MAX).await?;
+        }
         if let Some(local) = &self.local_agent {
             fleet.retain(|status| status.agent.name == *local);
         }

@@ -29,9 +29,7 @@ impl Store {
             .await?;
         if registered.rows_affected() == 0 {
             let name = &agent.name;
-            return Err(Error::Taken(format!(
-                "an agent named {name} is online; use another --name"
-            )));
+            return Err(Error::Taken(format!("another process is online as {name}")));
         }
         Ok(())
     }
@@ -62,16 +60,27 @@ impl Store {
 
     /// Up to `limit` agents whose names come after `after`.
     pub(crate) async fn agents(&self, after: &str, limit: usize) -> Result<Vec<AgentStatus>> {
+        self.agents_from(after, after, limit).await
+    }
+
+    pub(crate) async fn agent(&self, name: &str) -> Result<Option<AgentStatus>> {
+        Ok(self.agents_from(name, "", 1).await?.pop().filter(|found| found.agent.name == name))
+    }
+
+    async fn agents_from(
+        &self,
+        first: &str,
+        except: &str,
+        limit: usize,
+    ) -> Result<Vec<AgentStatus>> {
         let rows = self
             .sql(
                 "SELECT a.agent, a.seen_ms,
                     (SELECT MIN(run) FROM attempts WHERE agent = a.name AND state = 'running') AS run,
                     CASE WHEN a.link IS NOT NULL AND a.seen_ms >= {now} - $3 THEN 1 ELSE 0 END AS online
-                 FROM agents a WHERE a.name > $1 ORDER BY a.name LIMIT $2",
+                 FROM agents a WHERE a.name >= $1 AND a.name <> $4 ORDER BY a.name LIMIT $2",
             )
-            .bind(after)
-            .bind(bigint(limit))
-            .bind(bigint(SILENCE.as_millis()))
+            .bind(first).bind(bigint(limit)).bind(bigint(SILENCE.as_millis())).bind(except)
             .fetch_all(&self.pool)
             .await?;
         let status = |row: &sqlx::any::AnyRow| {

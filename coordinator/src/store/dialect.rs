@@ -1,6 +1,6 @@
 //! What differs between PostgreSQL and SQLite: connecting, the clock, locking and wake-ups.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{fs::File, os::unix::fs::OpenOptionsExt as _, path::Path, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use sqlx::{
@@ -9,7 +9,8 @@ use sqlx::{
     migrate::{Migration, MigrationType, Migrator},
     postgres::PgListener,
 };
-use tokio::sync::watch;
+
+use super::News;
 
 const MIGRATIONS: [(&str, &str); 1] =
     [("schema", include_str!("../../migrations/0001_schema.sql"))];
@@ -46,19 +47,19 @@ impl Dialect {
     }
 
     pub(super) fn notify(self) -> Option<&'static str> {
-        matches!(self, Self::Postgres).then_some("NOTIFY regatta")
+        matches!(self, Self::Postgres).then_some("SELECT 1 FROM pg_notify('regatta', $1)")
     }
 }
 
 pub(super) async fn connect(
     url: Option<&str>,
     home: &Path,
-    changes: &watch::Sender<()>,
+    news: &News,
 ) -> anyhow::Result<(Dialect, AnyPool)> {
     sqlx::any::install_default_drivers();
     match url {
         Some(url) => {
-            let pool = postgres(url, changes.clone()).await;
+            let pool = postgres(url, news.clone()).await;
             Ok((Dialect::Postgres, pool.context("cannot use the database; check --database-url")?))
         }
         None => {
@@ -69,7 +70,7 @@ pub(super) async fn connect(
     }
 }
 
-async fn postgres(url: &str, changes: watch::Sender<()>) -> anyhow::Result<AnyPool> {
+async fn postgres(url: &str, news: News) -> anyhow::Result<AnyPool> {
     ensure!(
         url.starts_with("postgres://") || url.starts_with("postgresql://"),
         "it must start with postgres://, or be left out for the embedded SQLite"
@@ -77,7 +78,13 @@ async fn postgres(url: &str, changes: watch::Sender<()>) -> anyhow::Result<AnyPo
     // A pool retries until it times out and then hides the cause, so try once without it.
     let first = <sqlx::PgConnection as sqlx::Connection>::connect(url);
     tokio::time::timeout(CONNECT_TIMEOUT, first).await.context("it does not answer")??;
-    let pool = AnyPoolOptions::new().acquire_timeout(CONNECT_TIMEOUT).connect(url).await?;
+    // A coordinator that vanishes in a transaction must not keep a run locked.
+    let pool =
+        AnyPoolOptions::new().acquire_timeout(CONNECT_TIMEOUT).after_connect(|connection, _| {
+            let limit = "SET idle_in_transaction_session_timeout = '60s'";
+            Box::pin(async move { sqlx::Executor::execute(connection, limit).await.map(drop) })
+        });
+    let pool = pool.connect(url).await?;
     migrate(&pool).await?;
 
     let mut listener = PgListener::connect(url).await?;
@@ -85,10 +92,10 @@ async fn postgres(url: &str, changes: watch::Sender<()>) -> anyhow::Result<AnyPo
     tokio::spawn(async move {
         loop {
             // It reconnects by itself. What it misses meanwhile, the next look finds.
-            if listener.recv().await.is_err() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
+            match listener.recv().await {
+                Ok(notification) => news.tell(notification.payload()),
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
-            changes.send_replace(());
         }
     });
     Ok(pool)
@@ -98,6 +105,10 @@ async fn sqlite(file: &Path) -> anyhow::Result<AnyPool> {
     // SQLite's migrations take no lock of their own, and two first starts can coincide.
     let turn = File::create(file.with_extension("db-setup"))?;
     let _turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await??;
+    // It holds the key of the certificate authority. Opening it again would drop SQLite's locks.
+    if !file.exists() {
+        File::options().write(true).create_new(true).mode(0o600).open(file)?;
+    }
     let address = url::Url::from_file_path(file).ok().context("that is not a file's path")?;
     let pool = AnyPoolOptions::new()
         .max_connections(3)

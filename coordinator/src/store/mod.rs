@@ -6,6 +6,8 @@
 mod agents;
 mod artifacts;
 mod dialect;
+mod faults;
+mod gauges;
 mod outcomes;
 mod queue;
 mod results;
@@ -20,7 +22,7 @@ use std::{path::Path, str::FromStr};
 use regatta_shared::text::Invalid;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Any, AnyPool, AssertSqlSafe, Transaction, any::AnyArguments, query::Query};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 pub(crate) use self::agents::SILENCE;
 use self::dialect::Dialect;
@@ -32,20 +34,42 @@ type Tx = Transaction<'static, Any>;
 pub(crate) struct Store {
     pool: AnyPool,
     dialect: Dialect,
+    news: News,
+}
+
+/// What this coordinator hears of commits, its own and others'.
+#[derive(Clone)]
+struct News {
     changes: watch::Sender<()>,
+    work: broadcast::Sender<String>,
+}
+
+impl News {
+    /// `run` may have work for an idle agent, unless it is empty.
+    fn tell(&self, run: &str) {
+        self.changes.send_replace(());
+        if !run.is_empty() {
+            let _ = self.work.send(run.to_owned());
+        }
+    }
 }
 
 impl Store {
     /// PostgreSQL at `url`, or else SQLite in `home`.
     pub(crate) async fn open(url: Option<&str>, home: &Path) -> anyhow::Result<Self> {
-        let changes = watch::Sender::new(());
-        let (dialect, pool) = dialect::connect(url, home, &changes).await?;
-        Ok(Self { pool, dialect, changes })
+        let news = News { changes: watch::Sender::new(()), work: broadcast::Sender::new(1_024) };
+        let (dialect, pool) = dialect::connect(url, home, &news).await?;
+        Ok(Self { pool, dialect, news })
     }
 
     /// Fires when a run may have changed. It can miss a change, so look again now and then.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+        self.news.changes.subscribe()
+    }
+
+    /// The runs that may have work for an idle agent. This too can miss one.
+    pub(crate) fn work(&self) -> broadcast::Receiver<String> {
+        self.news.work.subscribe()
     }
 
     /// A query in which `{now}` is the database's clock.
@@ -64,12 +88,17 @@ impl Store {
     }
 
     /// Commits, and wakes whoever waits for a change, here and in other coordinators.
-    async fn commit(&self, mut tx: Tx) -> Result<()> {
+    async fn commit(&self, tx: Tx) -> Result<()> {
+        self.commit_work(tx, "").await
+    }
+
+    /// The same, and wakes the run's idle agents too.
+    async fn commit_work(&self, mut tx: Tx, run: &str) -> Result<()> {
         if let Some(notify) = self.dialect.notify() {
-            self.sql(notify).execute(&mut *tx).await?;
+            self.sql(notify).bind(run).execute(&mut *tx).await?;
         }
         tx.commit().await?;
-        self.changes.send_replace(());
+        self.news.tell(run);
         Ok(())
     }
 }

@@ -1,6 +1,4 @@
-//! Every way for an attempt or a job to end.
-
-use std::time::Duration;
+//! How attempts and jobs end. [`faults`](super::faults) has the ways that no agent reports.
 
 use regatta_shared::{
     canary::CanaryResult,
@@ -10,38 +8,46 @@ use regatta_shared::{
     text::{self, Invalid},
 };
 
-use super::{Columns as _, Store, Tx, bigint, json};
-use crate::error::Result;
+use super::{Columns as _, Store, Tx, json};
+use crate::error::{Error, Result};
 
-/// An agent that dies on a task this often is probably being killed by it.
-const MOST_ATTEMPTS: i64 = 3;
 const REASON_CHARS: usize = 2_000;
 
-/// A running attempt, in a transaction that has locked its run.
-struct Running {
+/// An attempt that has not ended, in a transaction that has locked its run.
+pub(super) struct Open {
     id: String,
-    run: String,
-    task: i64,
-    number: i64,
-    agent: String,
+    pub(super) run: String,
+    pub(super) task: i64,
+    pub(super) agent: String,
     /// Absent for a preparation.
-    job: Option<i64>,
+    pub(super) job: Option<i64>,
+    /// Its agent was silent for too long, so its task is no longer waiting for it.
+    pub(super) has_lapsed: bool,
 }
 
 /// Narrows down a run's open jobs.
 #[derive(Default)]
-struct Jobs<'a> {
-    number: Option<i64>,
-    agent: Option<&'a str>,
-    preparation: Option<i64>,
+pub(super) struct Jobs<'a> {
+    pub(super) number: Option<i64>,
+    pub(super) agent: Option<&'a str>,
+    pub(super) preparation: Option<i64>,
 }
 
 impl Store {
     /// Ends an attempt. If it has already ended, only a log that it lacks is kept.
-    pub(crate) async fn finish(&self, attempt: &str, outcome: Outcome, log: &str) -> Result<()> {
-        let query = self.sql("UPDATE attempts SET log = $2 WHERE id = $1 AND log IS NULL");
-        query.bind(attempt).bind(log).execute(&self.pool).await?;
-        let Some((mut tx, attempt)) = self.lock_attempt(attempt).await? else { return Ok(()) };
+    pub(crate) async fn finish(
+        &self,
+        agent: &str,
+        attempt: &str,
+        outcome: Outcome,
+        log: &str,
+    ) -> Result<()> {
+        let query =
+            self.sql("UPDATE attempts SET log = $3 WHERE id = $1 AND agent = $2 AND log IS NULL");
+        query.bind(attempt).bind(agent).bind(log).execute(&self.pool).await?;
+        let Some((mut tx, attempt)) = self.lock_attempt(agent, attempt).await? else {
+            return Ok(());
+        };
         match (outcome, attempt.job) {
             (Outcome::Prepared(prepared), None) => self.prepared(&mut tx, &attempt, prepared).await,
             (Outcome::Measured(report), Some(job)) => {
@@ -58,19 +64,18 @@ impl Store {
             }
             _ => Err(Invalid::new("that outcome does not fit the attempt's task").into()),
         }?;
-        self.commit(tx).await
+        self.commit_work(tx, if attempt.job.is_none() { &attempt.run } else { "" }).await
     }
 
-    /// The agent holds no attempt, so one that it was given is lost, and its task is tried again.
-    pub(crate) async fn release(&self, agent: &str) -> Result<()> {
-        let query = self.sql("SELECT id FROM attempts WHERE agent = $1 AND state = 'running'");
-        for row in query.bind(agent).fetch_all(&self.pool).await? {
-            if let Some((mut tx, attempt)) = self.lock_attempt(&row.text("id")?).await? {
-                self.lost(&mut tx, &attempt).await?;
-                self.commit(tx).await?;
+    /// The run of an attempt, if there is one. An error if it is another agent's.
+    pub(crate) async fn run_of(&self, agent: &str, attempt: &str) -> Result<Option<String>> {
+        let query = self.sql("SELECT run, agent FROM attempts WHERE id = $1").bind(attempt);
+        match query.fetch_optional(&self.pool).await? {
+            Some(row) if row.text("agent")? != agent => {
+                Err(Error::Refused("that attempt is another agent's".into()))
             }
+            row => row.map(|row| row.text("run")).transpose(),
         }
-        Ok(())
     }
 
     pub(crate) async fn cancel(&self, run: &str) -> Result<()> {
@@ -80,73 +85,31 @@ impl Store {
         self.commit(tx).await
     }
 
-    /// Fails all of an agent's open jobs, and marks it offline.
-    pub(crate) async fn abandon(&self, agent: &str, reason: &str) -> Result<()> {
-        let query = self.sql("UPDATE agents SET link = NULL WHERE name = $1");
-        query.bind(agent).execute(&self.pool).await?;
-        let query = self.sql(
-            "SELECT DISTINCT run FROM jobs WHERE agent = $1 AND status IN ('queued', 'running')",
-        );
-        for row in query.bind(agent).fetch_all(&self.pool).await? {
-            self.fail_jobs_of(agent, &row.text("run")?, reason).await?;
-        }
-        Ok(())
-    }
-
-    /// Fails the jobs that have waited this long for an agent that says nothing.
-    pub(crate) async fn give_up_on_silent_agents(&self, wait: Duration) -> Result<()> {
-        let rows = self
-            .sql(
-                "SELECT DISTINCT j.run, j.agent
-                 FROM jobs j JOIN agents a ON a.name = j.agent JOIN runs r ON r.id = j.run
-                 WHERE j.status IN ('queued', 'running')
-                    AND a.available_ms <= {now} - $1 AND r.created_ms <= {now} - $1",
-            )
-            .bind(bigint(wait.as_millis()))
-            .fetch_all(&self.pool)
-            .await?;
-        for row in rows {
-            let agent = row.text("agent")?;
-            let reason =
-                format!("agent {agent} was offline or paused for {} minutes", wait.as_secs() / 60);
-            self.fail_jobs_of(&agent, &row.text("run")?, &reason).await?;
-        }
-        Ok(())
-    }
-
-    async fn fail_jobs_of(&self, agent: &str, run: &str, reason: &str) -> Result<()> {
-        // A preparation that it holds goes back in the queue for the others.
-        self.release(agent).await?;
-        let mut tx = self.lock_run(run).await?;
-        let jobs = Jobs { agent: Some(agent), ..Jobs::default() };
-        self.end_jobs(&mut tx, run, jobs, Status::Failed, reason).await?;
-        self.commit(tx).await
-    }
-
-    async fn lock_attempt(&self, id: &str) -> Result<Option<(Tx, Running)>> {
+    pub(super) async fn lock_attempt(&self, agent: &str, id: &str) -> Result<Option<(Tx, Open)>> {
         let find = || {
             self.sql(
-                "SELECT a.run, a.task, a.number, a.agent, t.job
+                "SELECT a.run, a.task, a.state, a.agent, t.job
                  FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
-                 WHERE a.id = $1 AND a.state = 'running'",
+                 WHERE a.id = $1 AND a.agent = $2 AND a.state IN ('running', 'lapsed')",
             )
             .bind(id)
+            .bind(agent)
         };
         let Some(row) = find().fetch_optional(&self.pool).await? else { return Ok(None) };
         let mut tx = self.lock_run(&row.text("run")?).await?;
         let Some(row) = find().fetch_optional(&mut *tx).await? else { return Ok(None) };
-        let attempt = Running {
+        let attempt = Open {
             id: id.to_owned(),
             run: row.text("run")?,
             task: row.number("task")?,
-            number: row.number("number")?,
+            has_lapsed: row.text("state")? == "lapsed",
             agent: row.text("agent")?,
             job: row.maybe_number("job")?,
         };
         Ok(Some((tx, attempt)))
     }
 
-    async fn prepared(&self, tx: &mut Tx, attempt: &Running, prepared: Prepared) -> Result<()> {
+    async fn prepared(&self, tx: &mut Tx, attempt: &Open, prepared: Prepared) -> Result<()> {
         let spec = self.spec_in(&mut **tx, &attempt.run).await?;
         if ![0, spec.workloads.len()].contains(&prepared.inputs.len())
             || prepared.weights.sha256().is_none()
@@ -174,7 +137,7 @@ impl Store {
     async fn measured(
         &self,
         tx: &mut Tx,
-        attempt: &Running,
+        attempt: &Open,
         job: i64,
         report: &RoundReport,
     ) -> Result<()> {
@@ -190,10 +153,12 @@ impl Store {
         if !last_round_completed {
             let why = result.warnings.first().map_or("", |warning| &warning.message);
             let why = format!("no request completed in round {}: {why}", result.rounds);
+            self.settle_job(tx, &attempt.run, job).await?;
             return self.end_jobs(tx, &attempt.run, this_job, Status::Failed, &why).await;
         }
         self.sql(
-            "UPDATE jobs SET status = 'succeeded' WHERE run = $1 AND number = $2 AND NOT EXISTS (
+            "UPDATE jobs SET status = 'succeeded', reason = NULL
+             WHERE run = $1 AND number = $2 AND NOT EXISTS (
                 SELECT 1 FROM tasks WHERE run = $1 AND job = $2 AND state <> 'done')",
         )
         .bind(&attempt.run)
@@ -206,7 +171,7 @@ impl Store {
     async fn rejected(
         &self,
         tx: &mut Tx,
-        attempt: &Running,
+        attempt: &Open,
         job: i64,
         mut canary: CanaryResult,
     ) -> Result<()> {
@@ -218,24 +183,23 @@ impl Store {
             canary.passed.saturating_add(result.canary.map_or(0, |earlier| earlier.passed));
         result.canary = Some(canary);
         self.keep_result(tx, &attempt.run, job, &result).await?;
+        self.settle_job(tx, &attempt.run, job).await?;
         self.refused(tx, attempt, Status::Failed, &why).await
     }
 
-    async fn lost(&self, tx: &mut Tx, attempt: &Running) -> Result<()> {
-        if attempt.number < MOST_ATTEMPTS {
-            return self.end_attempt(tx, attempt, "lost", None).await;
-        }
-        let why =
-            format!("agent {} stopped during each of {MOST_ATTEMPTS} attempts", attempt.agent);
-        self.refused(tx, attempt, Status::Failed, &why).await
+    /// Trying a bad benchmark until it goes well would make any engine look sound.
+    async fn settle_job(&self, tx: &mut Tx, run: &str, job: i64) -> Result<()> {
+        let query = self.sql("UPDATE jobs SET settled = 1 WHERE run = $1 AND number = $2");
+        query.bind(run).bind(job).execute(&mut **tx).await?;
+        Ok(())
     }
 
     /// A round takes its job with it. A preparation takes only this agent's jobs: another agent
     /// may have the network or the disk that this one lacked.
-    async fn refused(
+    pub(super) async fn refused(
         &self,
         tx: &mut Tx,
-        attempt: &Running,
+        attempt: &Open,
         status: Status,
         why: &str,
     ) -> Result<()> {
@@ -248,11 +212,12 @@ impl Store {
         self.end_jobs(tx, &attempt.run, jobs, status, why).await
     }
 
-    /// With an output the task is done. Without one it goes back in the queue.
-    async fn end_attempt(
+    /// With an output the task is done. Without one it goes back in the queue, unless it has been
+    /// dropped or queued already.
+    pub(super) async fn end_attempt(
         &self,
         tx: &mut Tx,
-        attempt: &Running,
+        attempt: &Open,
         state: &str,
         output: Option<String>,
     ) -> Result<()> {
@@ -261,6 +226,9 @@ impl Store {
             .bind(state)
             .execute(&mut **tx)
             .await?;
+        if attempt.has_lapsed && output.is_none() {
+            return Ok(());
+        }
         self.sql("UPDATE tasks SET state = $3, output = $4 WHERE run = $1 AND number = $2")
             .bind(&attempt.run)
             .bind(attempt.task)
@@ -272,7 +240,7 @@ impl Store {
     }
 
     /// Ends open jobs, and drops the tasks and attempts that no open job needs any more.
-    async fn end_jobs(
+    pub(super) async fn end_jobs(
         &self,
         tx: &mut Tx,
         run: &str,

@@ -14,14 +14,15 @@ use sqlx::any::AnyRow;
 use super::{Columns as _, Store, Tx, bigint, json, runs::job_id};
 use crate::error::{Error, Result};
 
-/// The agent's next task: from the oldest run, in that run's order. Rounds wait for all of the
-/// run's preparations, so that they keep their interleaving.
+/// The agent's next task: from the oldest run, in that run's order. Rounds wait for all the
+/// preparations that the agent needs, so that they keep their interleaving.
 const NEXT_TASK: &str = "
     SELECT t.run, t.number, t.job, t.round, t.attempts, t.device FROM tasks t
     WHERE t.state = 'queued' AND (
         t.agent = $1 AND NOT EXISTS (
-            SELECT 1 FROM tasks p
-            WHERE p.run = t.run AND p.job IS NULL AND p.state IN ('queued', 'running'))
+            SELECT 1 FROM jobs j JOIN tasks p ON p.run = j.run AND p.number = j.preparation
+            WHERE j.run = t.run AND j.agent = $1 AND j.status IN ('queued', 'running')
+                AND p.state IN ('queued', 'running'))
         OR t.agent IS NULL AND EXISTS (
             SELECT 1 FROM jobs j
             WHERE j.run = t.run AND j.preparation = t.number AND j.agent = $1
@@ -89,7 +90,7 @@ impl Store {
             .execute(&mut *tx)
             .await?;
         }
-        self.commit(tx).await?;
+        self.commit_work(tx, &run).await?;
         Ok(run)
     }
 
@@ -99,12 +100,13 @@ impl Store {
             let id = hex::encode(crate::random::<4>());
             let added = self
                 .sql(
-                    "INSERT INTO runs (id, name, created_ms, spec) VALUES ($1, $2, {now}, $3)
-                     ON CONFLICT DO NOTHING",
+                    "INSERT INTO runs (id, name, created_ms, opened_ms, spec, wait_ms)
+                     VALUES ($1, $2, {now}, {now}, $3, $4) ON CONFLICT DO NOTHING",
                 )
                 .bind(&id)
                 .bind(&spec.name)
                 .bind(json(spec)?)
+                .bind(bigint(spec.guard.wait_for_agent().as_millis()))
                 .execute(&mut **tx)
                 .await?;
             if added.rows_affected() == 1 {
@@ -123,7 +125,7 @@ impl Store {
         let run = next.text("run")?;
         let mut tx = self.lock_run(&run).await?;
         let next = self.sql(NEXT_TASK).bind(agent).fetch_optional(&mut *tx).await?;
-        // If another claim came first, its commit wakes the caller to ask again.
+        // Another claim may have come first. The caller asks again at the next heartbeat.
         let Some(next) = next.filter(|next| next.text("run").is_ok_and(|again| again == run))
         else {
             return Ok(None);
@@ -161,15 +163,15 @@ impl Store {
         .execute(&mut **tx)
         .await?;
         self.sql(
-            "INSERT INTO attempts (id, run, task, number, agent, device, state, started_ms)
-             VALUES ($1, $2, $3, $4, $5, $6, 'running', {now})",
+            "INSERT INTO attempts (id, run, task, number, agent, device, state, started_ms, deadline_ms)
+             VALUES ($1, $2, $3, $4, $5, $6, 'running', {now}, {now} + $7)",
         )
         .bind(&attempt)
         .bind(&run)
         .bind(task)
         .bind(number)
         .bind(agent)
-        .bind(row.maybe_text("device")?.unwrap_or_default())
+        .bind(row.maybe_text("device")?.unwrap_or_default()).bind(bigint(spec.guard.deadline().as_millis()))
         .execute(&mut **tx)
         .await?;
         let task = match row.maybe_number("job")? {
@@ -182,16 +184,25 @@ impl Store {
         Ok(Assignment { attempt, task, beside: Vec::new() })
     }
 
+    /// The agents that have open jobs in a run.
+    pub(crate) async fn agents_of(&self, run: &str) -> Result<Vec<String>> {
+        let query = self.sql(
+            "SELECT DISTINCT agent FROM jobs WHERE run = $1 AND status IN ('queued', 'running')",
+        );
+        query.bind(run).fetch_all(&self.pool).await?.iter().map(|row| row.text("agent")).collect()
+    }
+
     /// Notes what an attempt is doing. False if it should not be running.
     pub(crate) async fn progress(
         &self,
+        agent: &str,
         attempt: &str,
         progress: Option<&Progress>,
     ) -> Result<bool> {
         let noted = self
-            .sql("UPDATE attempts SET progress = $2 WHERE id = $1 AND state = 'running'")
+            .sql("UPDATE attempts SET progress = $2 WHERE id = $1 AND agent = $3 AND state IN ('running', 'lapsed')")
             .bind(attempt)
-            .bind(progress.map(json).transpose()?)
+            .bind(progress.map(json).transpose()?).bind(agent)
             .execute(&self.pool)
             .await?;
         Ok(noted.rows_affected() == 1)

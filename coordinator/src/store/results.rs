@@ -39,6 +39,12 @@ impl Store {
             }
             tally.end_round(round.number("round")?, round.json("output")?);
         }
+        let lost = self.sql(
+    "SELECT COUNT(*) AS lost FROM tasks t JOIN attempts a ON a.run = t.run AND a.task = t.number
+             WHERE t.run = $1 AND t.job = $2 AND a.state = 'lost'",
+);
+        result.lost_attempts =
+            lost.bind(run).bind(job).fetch_one(&mut **tx).await?.number("lost")?;
         tally.finish(&mut result);
         if let (_, Some(Prepared { weights, .. })) = self.job(tx, run, job).await? {
             (result.model_sha256, result.model_recipe) = (weights.sha256(), weights.recipe);

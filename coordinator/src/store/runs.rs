@@ -147,7 +147,7 @@ impl Store {
             .await?;
         let running = self
             .sql(
-                "SELECT a.agent, a.progress, t.title, t.device
+                "SELECT a.agent, a.number, a.progress, t.title, t.device
                  FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
                  WHERE a.run = $1 AND a.state = 'running' ORDER BY a.agent, t.device",
             )
@@ -168,7 +168,10 @@ impl Store {
         let notices = self.sql("SELECT DISTINCT notice FROM jobs WHERE run = $1 AND notice IS NOT NULL ORDER BY notice");
         let notices = notices.bind(run).fetch_all(&self.pool).await?;
         let activity = |row: &sqlx::any::AnyRow| {
-            let (agent, title) = (row.text("agent")?, row.text("title")?);
+            let (agent, mut title) = (row.text("agent")?, row.text("title")?);
+            if let attempt @ 2.. = row.number::<u32>("number")? {
+                title += &format!(", attempt {attempt}");
+            }
             Ok(Activity {
                 agent,
                 device: row.maybe_text("device")?,

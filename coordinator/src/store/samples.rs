@@ -15,11 +15,17 @@ const ROWS_A_STATEMENT: usize = 32;
 const ROWS_A_PAGE: usize = 256;
 
 impl Store {
-    /// Stores samples, unless their attempt has ended or already has them.
-    pub(crate) async fn add_samples(&self, attempt: &str, samples: &[Sample]) -> Result<()> {
+    /// Stores samples, unless their attempt has ended, is another agent's, or already has them.
+    pub(crate) async fn add_samples(
+        &self,
+        agent: &str,
+        attempt: &str,
+        samples: &[Sample],
+    ) -> Result<()> {
         let mut tx = self.begin().await?;
         for samples in samples.chunks(ROWS_A_STATEMENT) {
-            let mut query = sqlx::query(AssertSqlSafe(insert(samples.len()))).bind(attempt);
+            let mut query =
+                sqlx::query(AssertSqlSafe(insert(samples.len()))).bind(attempt).bind(agent);
             for s in samples {
                 let gaps: Vec<u8> =
                     s.chunk_gaps_us.iter().flat_map(|gap| gap.to_le_bytes()).collect();
@@ -89,7 +95,7 @@ impl Store {
 /// The check on the attempt is in the same statement as the write.
 fn insert(rows: usize) -> String {
     let row = |row: usize| {
-        let first = 2 + row * COLUMN_COUNT;
+        let first = 3 + row * COLUMN_COUNT;
         let values: Vec<_> = (first..first + COLUMN_COUNT).map(|n| format!("${n}")).collect();
         format!("({})", values.join(", "))
     };
@@ -97,7 +103,7 @@ fn insert(rows: usize) -> String {
     format!(
         "INSERT INTO samples (attempt, {COLUMNS})
          SELECT a.id, batch.* FROM attempts a, (VALUES {rows}) AS batch
-         WHERE a.id = $1 AND a.state = 'running' ON CONFLICT DO NOTHING"
+         WHERE a.id = $1 AND a.agent = $2 AND a.state IN ('running', 'lapsed') ON CONFLICT DO NOTHING"
     )
 }
 

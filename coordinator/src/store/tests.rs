@@ -10,7 +10,7 @@ use regatta_shared::{
     run::{RunSpec, Status},
     sample::{ErrorKind, Sample},
     task::{Assignment, Input, Outcome, Prepared, Task},
-    token::Role,
+    token::{Role, TokenStatus},
 };
 
 use super::*;
@@ -44,6 +44,11 @@ on_both! {
     a_conversion_is_offered_to_later_runs,
     cancelling_keeps_finished_rounds,
     a_silent_agent_does_not_hold_up_a_run,
+    a_round_that_comes_late_counts_and_a_retry_runs_only_the_rest,
+    a_silent_agent_s_preparation_passes_to_one_that_waits,
+    an_attempt_ends_at_its_deadline,
+    an_agent_cannot_write_another_s_attempt,
+    tokens_expire_and_take_their_agents_with_them_when_revoked,
     a_name_belongs_to_one_process_at_a_time,
     runs_are_found_and_paged,
     artifacts_are_spare_once_their_run_ends,
@@ -81,15 +86,15 @@ fn prepared() -> Prepared {
 
 async fn prepare(store: &Store, agent: &str) {
     store
-        .finish(&claim(store, agent).await.attempt, Outcome::Prepared(prepared()), "")
+        .finish(agent, &claim(store, agent).await.attempt, Outcome::Prepared(prepared()), "")
         .await
         .unwrap();
 }
 
 async fn measure(store: &Store, attempt: &str, samples: &[Sample]) {
-    store.add_samples(attempt, samples).await.unwrap();
+    store.add_samples("a", attempt, samples).await.unwrap();
     let report = Box::new(fixtures::report(samples.len() as u32));
-    store.finish(attempt, Outcome::Measured(report), "log").await.unwrap();
+    store.finish("a", attempt, Outcome::Measured(report), "log").await.unwrap();
 }
 
 fn good() -> [Sample; 2] {
@@ -158,8 +163,8 @@ async fn samples_read_back_whole_and_a_repeat_is_stored_once(store: Store) {
     let samples: Vec<_> = (0..300)
         .map(|request| Sample { request, ..[&bare, &full][request as usize % 2].clone() })
         .collect();
-    store.add_samples(&attempt, &samples[..1]).await.unwrap();
-    store.add_samples(&attempt, &samples).await.unwrap();
+    store.add_samples("a", &attempt, &samples[..1]).await.unwrap();
+    store.add_samples("a", &attempt, &samples).await.unwrap();
     measure(&store, &attempt, &samples).await;
     measure(&store, &attempt, &samples).await;
 
@@ -200,25 +205,26 @@ async fn a_failure_ends_its_own_job_only(store: Store) {
     let run = submit(&store, &spec, &["a"]).await;
     prepare(&store, "a").await;
     store
-        .finish(&claim(&store, "a").await.attempt, Outcome::Failed("boom".into()), "")
+        .finish("a", &claim(&store, "a").await.attempt, Outcome::Failed("boom".into()), "")
         .await
         .unwrap();
     let refused = good().map(|sample| Sample { error_kind: Some(ErrorKind::Overloaded), ..sample });
     measure(&store, &claim(&store, "a").await.attempt, &refused).await;
     let short = Outcome::Measured(Box::new(fixtures::report(2)));
-    store.finish(&claim(&store, "a").await.attempt, short, "").await.unwrap();
+    store.finish("a", &claim(&store, "a").await.attempt, short, "").await.unwrap();
     for _ in 0..2 {
         measure(&store, &claim(&store, "a").await.attempt, &good()).await;
     }
     let failed = |rounds| (Status::Failed, rounds);
     assert_eq!(jobs(&store, &run).await, [failed(0), failed(1), failed(0), (Status::Succeeded, 2)]);
     assert_eq!(store.summary(&run).await.unwrap().status, Status::Failed);
+    assert_eq!(store.retry(&run).await.unwrap(), 2, "the bad benchmark is not tried again");
 }
 
 async fn a_preparation_that_fails_passes_to_another_agent(store: Store) {
     let run = submit(&store, &fixtures::spec(), &["a", "b"]).await;
     store
-        .finish(&claim(&store, "a").await.attempt, Outcome::Failed("no network".into()), "")
+        .finish("a", &claim(&store, "a").await.attempt, Outcome::Failed("no network".into()), "")
         .await
         .unwrap();
     assert_eq!(store.claim("a").await.unwrap(), None);
@@ -247,19 +253,23 @@ async fn cancelling_keeps_finished_rounds(store: Store) {
     prepare(&store, "a").await;
     measure(&store, &claim(&store, "a").await.attempt, &good()).await;
     let second = claim(&store, "a").await.attempt;
-    assert!(store.progress(&second, None).await.unwrap());
+    assert!(store.progress("a", &second, None).await.unwrap());
     store.cancel(&run).await.unwrap();
-    assert!(!store.progress(&second, None).await.unwrap());
+    assert!(!store.progress("a", &second, None).await.unwrap());
     assert_eq!(jobs(&store, &run).await, [(Status::Cancelled, 1)]);
 }
 
 async fn a_silent_agent_does_not_hold_up_a_run(store: Store) {
-    let run = submit(&store, &fixtures::spec(), &["a"]).await;
+    let run = submit(&store, &impatient(), &["a"]).await;
     claim(&store, "a").await;
     store.unlink("a", "link").await.unwrap();
-    store.give_up_on_silent_agents(Duration::from_secs(600)).await.unwrap();
-    assert_eq!(store.state(&run).await.unwrap().waiting_for, ["a"]);
-    store.give_up_on_silent_agents(Duration::ZERO).await.unwrap();
+    sweep(&store, Duration::ZERO).await;
+    assert_eq!(
+        store.state(&run).await.unwrap().waiting_for,
+        ["a"],
+        "the silence may have been the coordinator's"
+    );
+    sweep(&store, Duration::MAX).await;
     let state = store.state(&run).await.unwrap();
     assert_eq!(
         (state.summary.status, state.activities, state.tasks_done),
@@ -280,10 +290,6 @@ async fn a_name_belongs_to_one_process_at_a_time(store: Store) {
     );
     store.unlink("a", "3").await.unwrap();
     store.register(&agent, "second", "4").await.unwrap();
-
-    store.add_token(Digest::of("secret"), Role::Read).await.unwrap();
-    assert_eq!(store.role_of(Digest::of("secret")).await.unwrap(), Some(Role::Read));
-    assert_eq!(store.role_of(Digest::of("guess")).await.unwrap(), None);
 }
 
 async fn runs_are_found_and_paged(store: Store) {
@@ -307,4 +313,92 @@ async fn artifacts_are_spare_once_their_run_ends(store: Store) {
     assert_eq!(store.artifact_bytes_beside(Digest::of("")).await.unwrap(), 7);
     store.remove_artifact(input).await.unwrap();
     assert!(!store.touch_artifact(input).await.unwrap());
+}
+
+fn impatient() -> RunSpec {
+    let mut spec = fixtures::spec();
+    spec.guard.wait_for_agent_seconds = Some(0.01);
+    spec
+}
+
+/// Once the shortest time limit that a plan can have has passed.
+async fn sweep(store: &Store, listening: Duration) {
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    store.sweep(listening).await.unwrap();
+}
+
+async fn a_round_that_comes_late_counts_and_a_retry_runs_only_the_rest(store: Store) {
+    let run = submit(&store, &impatient(), &["a"]).await;
+    prepare(&store, "a").await;
+    for rounds in [1, 2] {
+        let late = claim(&store, "a").await.attempt;
+        store.unlink("a", "link").await.unwrap();
+        sweep(&store, Duration::MAX).await;
+        assert_eq!(jobs(&store, &run).await, [(Status::Failed, rounds - 1)]);
+        assert!(store.progress("a", &late, None).await.unwrap(), "it may go on measuring");
+        measure(&store, &late, &good()).await;
+        assert_eq!(store.retry(&run).await.unwrap(), 2 - rounds);
+    }
+    assert_eq!(
+        (jobs(&store, &run).await, store.claim("a").await.unwrap()),
+        (vec![(Status::Succeeded, 2)], None)
+    );
+}
+
+async fn a_silent_agent_s_preparation_passes_to_one_that_waits(store: Store) {
+    let run = submit(&store, &fixtures::spec(), &["a", "b"]).await;
+    claim(&store, "a").await;
+    store.sql("UPDATE agents SET seen_ms = 0 WHERE name = 'a'").execute(&store.pool).await.unwrap();
+    sweep(&store, Duration::MAX).await;
+    prepare(&store, "b").await;
+    claim(&store, "b").await;
+    assert_eq!(jobs(&store, &run).await, [(Status::Queued, 0), (Status::Running, 0)]);
+}
+
+async fn an_attempt_ends_at_its_deadline(store: Store) {
+    let mut spec = fixtures::spec();
+    spec.guard.deadline_seconds = Some(0.01);
+    let run = submit(&store, &spec, &["a"]).await;
+    let attempt = claim(&store, "a").await.attempt;
+    sweep(&store, Duration::ZERO).await;
+    assert!(!store.progress("a", &attempt, None).await.unwrap());
+    assert_eq!(jobs(&store, &run).await, [(Status::Failed, 0)]);
+}
+
+async fn an_agent_cannot_write_another_s_attempt(store: Store) {
+    let run = submit(&store, &fixtures::spec(), &["a"]).await;
+    prepare(&store, "a").await;
+    let attempt = claim(&store, "a").await.attempt;
+    store.add_samples("b", &attempt, &good()).await.unwrap();
+    store.finish("b", &attempt, Outcome::Failed("forged".into()), "forged").await.unwrap();
+    assert!(matches!(store.run_of("b", &attempt).await, Err(Error::Refused(_))));
+    assert_eq!(
+        (store.samples(&attempt, 0).await.unwrap().0, jobs(&store, &run).await),
+        (vec![], vec![(Status::Running, 0)])
+    );
+}
+
+async fn tokens_expire_and_take_their_agents_with_them_when_revoked(store: Store) {
+    let status =
+        async |secret| store.token(Digest::of(secret)).await.unwrap().map(|token| token.status);
+    store.add_token(Digest::of("brief"), Role::Read, None, Some(Duration::ZERO)).await.unwrap();
+    store.add_token(Digest::of("join"), Role::Agent, Some("lab"), None).await.unwrap();
+    let by = store.token(Digest::of("join")).await.unwrap().unwrap().id;
+    for _ in 0..2 {
+        store.enrol("a", Digest::of("key"), &by).await.unwrap();
+    }
+    assert!(store.enrol("a", Digest::of("other"), &by).await.is_err());
+    assert_eq!(
+        [status("brief").await, status("key").await, status("other").await],
+        [Some(TokenStatus::Expired), Some(TokenStatus::Valid), None]
+    );
+
+    assert_eq!(store.revoke("lab", true).await.unwrap().len(), 1);
+    assert_eq!(store.revoke("lab", false).await.unwrap()[0].agent.as_deref(), Some("a"));
+    assert_eq!(
+        (status("key").await, store.ended_tokens().await.unwrap().len()),
+        (Some(TokenStatus::Revoked), 3)
+    );
+    store.enrol("a", Digest::of("other"), &by).await.unwrap();
+    assert_eq!(store.gauges().await.unwrap().len(), 7);
 }

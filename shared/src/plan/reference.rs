@@ -6,12 +6,11 @@ use url::Url;
 
 use crate::{
     engine::parse_url,
-    model::Format,
+    model::{Format, OLLAMA_LIBRARY},
     text::{self, Invalid},
 };
 
 const DATASETS: &str = "datasets/";
-const OLLAMA_LIBRARY: &str = "registry.ollama.ai";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reference {

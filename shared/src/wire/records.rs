@@ -5,7 +5,7 @@ use regatta_proto::v1;
 use super::{Wire, required};
 use crate::{
     canary, compare, engine, estimate, gguf, hardware, machine, model, peaks, preview, result, run,
-    sample, stats, task, telemetry, text::Invalid, warning, workload,
+    sample, stats, task, telemetry, text::Invalid, token, warning, workload,
 };
 
 /// Both structs are built in full, so a field that only one side has does not compile.
@@ -33,7 +33,10 @@ records! {
     run::RunSpec => RunSpec {
         name, rounds, agents, models, engines, workloads, plan, canary, devices, side_by_side, guard
     }
-    run::Guard => Guard { wait_for_quiet_seconds, ignore_fit, memory_limit_mib }
+    run::Guard => Guard {
+        wait_for_quiet_seconds, ignore_fit, memory_limit_mib, wait_for_agent_seconds, deadline_seconds
+    }
+    token::TokenInfo => TokenInfo { id, role, name, agent, status, created_ms, ends_ms }
     canary::Canary => Canary { repeats, cases }
     canary::Case => CanaryCase { name, prompt, max_tokens, check, expected }
     canary::CanaryResult => CanaryResult { passed, failure }
@@ -115,7 +118,7 @@ records! {
         model_sha256, settings, rounds, status, reason, requests, tokens, metrics, intervals,
         sources, warnings, metrics_version, by_round, engine_facts, model_origin, model_recipe,
         workload_spec, hardware, replies, env, grades,
-        canary, device, neighbours, model_shape, peak
+        canary, device, neighbours, model_shape, peak, lost_attempts
     }
     result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }
     result::Grades => Grades { counts, marks }

@@ -44,10 +44,12 @@ pub fn fake_nvml(gpu: &str, folder: &Path) {
     assert!(built.expect("rustc starts").success());
 }
 
-/// Asks until there is an answer. The limit is only there to end a test that would hang.
+/// Asks until there is an answer. The limit, which `REGATTA_TEST_PATIENCE` sets in seconds, is only
+/// there to end a test that would hang.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(600);
+    let seconds = env::var("REGATTA_TEST_PATIENCE").ok().and_then(|text| text.parse().ok());
+    let deadline = Instant::now() + Duration::from_secs(seconds.unwrap_or(600));
     loop {
         if let Some(found) = look() {
             return found;

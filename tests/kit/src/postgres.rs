@@ -15,53 +15,78 @@ const VERSION: &str = "18.6";
 /// A private server, which goes when this is dropped.
 pub struct Postgres {
     pub url: String,
-    server: ProcessGroup,
-    _data: TempDir,
+    server: Option<ProcessGroup>,
+    port: String,
+    data: TempDir,
+    /// It refuses to run as root.
+    user: Option<User>,
 }
 
 impl Postgres {
+    /// One that does not wait for the disk, which only a cut in power could tell.
     pub fn start() -> Self {
-        let (programs, port) = (programs(), crate::free_port().to_string());
-        let data = TempDir::new().expect("a temporary folder can be made");
-        // PostgreSQL refuses to run as root.
+        Self::with_settings("fsync = off")
+    }
+
+    pub fn with_settings(settings: &str) -> Self {
+        let (port, data) = (
+            crate::free_port().to_string(),
+            TempDir::new().expect("a temporary folder can be made"),
+        );
         let user = geteuid()
             .is_root()
             .then(|| User::from_name("nobody").ok().flatten().expect("there is a user nobody"));
-        let command = |program: &str| {
-            let mut command = Command::new(programs.join(program));
-            command.current_dir(&data).env("PGDATA", data.path()).stdout(Stdio::null());
-            if let Some(user) = &user {
-                command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-            }
-            command
-        };
         if let Some(user) = &user {
             nix::unistd::chown(data.path(), Some(user.uid), Some(user.gid))
                 .expect("root may give a folder away");
         }
+        let url = format!("postgres://test@127.0.0.1:{port}/postgres");
+        let mut postgres = Self { url, server: None, port, data, user };
         let flags =
             ["--username=test", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
-        let made = command("initdb").args(flags).output().expect("initdb starts");
+        let made = postgres.command("initdb").args(flags).output().expect("initdb starts");
         assert!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
+        fs::write(postgres.data.path().join("postgresql.auto.conf"), settings)
+            .expect("its folder is writable");
+        postgres.resume();
+        postgres
+    }
 
-        let mut server = command("postgres");
-        server.args(["-F", "-h", "127.0.0.1", "-k", "", "-p", &port]).stderr(Stdio::null());
+    /// Stops it with no checkpoint, so that it has to recover. That also frees its shared memory.
+    pub fn crash(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            let id = nix::unistd::Pid::from_raw(server.id() as i32);
+            let _ = nix::sys::signal::kill(id, nix::sys::signal::SIGQUIT);
+            server.stop(Duration::from_secs(10));
+        }
+    }
+
+    pub fn resume(&mut self) {
+        let (mut server, address) =
+            (self.command("postgres"), ["-h", "127.0.0.1", "-p", &self.port]);
+        server.args(address).args(["-k", ""]).stderr(Stdio::null());
         let mut server = ProcessGroup::spawn(server).expect("postgres starts");
         crate::eventually("PostgreSQL is ready", || {
             assert_eq!(server.exit_status(), None, "PostgreSQL stopped");
-            let ready = command("pg_isready").args(["-h", "127.0.0.1", "-p", &port]).status();
+            let ready = self.command("pg_isready").args(address).status();
             ready.expect("pg_isready starts").success().then_some(())
         });
-        Self { url: format!("postgres://test@127.0.0.1:{port}/postgres"), server, _data: data }
+        self.server = Some(server);
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(programs().join(program));
+        command.current_dir(&self.data).env("PGDATA", self.data.path()).stdout(Stdio::null());
+        if let Some(user) = &self.user {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
+        command
     }
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // Its quick shutdown, which also frees its shared memory.
-        let server = nix::unistd::Pid::from_raw(self.server.id() as i32);
-        let _ = nix::sys::signal::kill(server, nix::sys::signal::SIGQUIT);
-        self.server.stop(Duration::from_secs(5));
+        self.crash();
     }
 }
 

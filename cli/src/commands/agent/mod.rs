@@ -1,13 +1,43 @@
-use regatta_agent::{Agent, Allowed, Config, Pause, Policy};
-use regatta_shared::{machine::check_label, text::Invalid};
+mod install;
+mod key;
 
-use crate::{places, session::Fleet, signals};
+use regatta_agent::{Agent, Allowed, Config, Pause, Policy};
+use regatta_shared::{
+    machine::{check_label, check_word},
+    text::Invalid,
+};
+
+use self::key::Identity;
+use crate::{
+    places,
+    session::{self, Fleet},
+    signals,
+};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example: regatta agent --name spark --label site=lab --coordinator lab:7411 --token TOKEN"
+    args_conflicts_with_subcommands = true,
+    after_help = "Examples:
+  regatta agent --name spark --label site=lab --coordinator lab:7411 --token TOKEN
+  sudo regatta agent install --coordinator lab:7411 --token TOKEN
+
+The first Ctrl-C lets its round finish. The second stops it."
 )]
 pub(super) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Set the agent up as a service of systemd or launchd, with these options, and start it
+    Install(Box<install::Args>),
+}
+
+#[derive(clap::Args)]
+struct Options {
     /// How plans and results name this machine. By default its host name
     #[arg(long)]
     name: Option<String>,
@@ -35,36 +65,44 @@ pub(super) struct Args {
     /// Stop an engine when less RAM than this is available. By default a twentieth, from 256 to 6144
     #[arg(long, value_name = "MIB")]
     reserve_mib: Option<u32>,
+    /// Get models from the Hub by way of the coordinator, without first trying for a route
+    #[arg(long)]
+    via_coordinator: bool,
     #[command(flatten)]
     fleet: Fleet,
 }
 
-pub(super) async fn run(
-    Args {
-        name,
-        labels,
-        endpoints,
-        key_variables,
-        variables,
-        images,
-        archives,
-        excluded_devices,
-        reserve_mib,
-        fleet,
-    }: Args,
-) -> anyhow::Result<()> {
-    let connection = fleet.connect()?;
+pub(super) async fn run(Args { command, options }: Args) -> anyhow::Result<()> {
+    if let Some(Command::Install(args)) = command {
+        return install::run(&args);
+    }
+    let Options { labels, endpoints, key_variables, variables, images, archives, .. } = options;
+    let (login, name) =
+        (options.fleet.required()?, options.name.unwrap_or_else(regatta_host::hostname));
+    check_word(&name)?;
+    let identity = Identity::open(&name, &login).await?;
     let config = Config {
-        name: name.unwrap_or_else(regatta_host::hostname),
+        name,
         labels: labels.into_iter().collect(),
         cache: places::cache()?,
         policy: Policy::Only(Allowed { endpoints, key_variables, variables, images, archives }),
         own_builds: places::own_builds()?,
+        spool: identity.spool(),
+        via_coordinator: options.via_coordinator,
         pause: Some(Pause::in_home(&places::home()?)),
-        excluded_devices,
-        reserve_bytes: reserve_mib.map(|mib| u64::from(mib) << 20),
+        excluded_devices: options.excluded_devices,
+        reserve_bytes: options.reserve_mib.map(|mib| u64::from(mib) << 20),
     };
-    Agent::new(config, connection).await?.run(signals::stop_requested()?).await
+    let (agent, [drain, stop]) = (
+        Agent::new(config, session::connect(&login.coordinator, &identity.key)?).await?,
+        signals::stages()?,
+    );
+    let draining = drain.clone();
+    tokio::spawn(async move {
+        draining.cancelled().await;
+        tracing::info!("stopping once its round is delivered; another signal stops it now");
+    });
+    agent.run(drain, stop).await.map_err(|error| identity.explain(error))
 }
 
 fn label(text: &str) -> Result<(String, String), Invalid> {

@@ -1,0 +1,160 @@
+//! Carries an attempt's samples and outcome to the coordinator by way of the disk. Each is removed
+//! only once the coordinator has committed it, so neither a slow link nor a restart loses any.
+//!
+//! An attempt is a folder of its name. In it, `0`, `1`, ... are `UploadSamplesRequest`s, and
+//! `outcome`, which is written last, is a `FinishAttemptRequest`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write as _},
+    path::{Path, PathBuf},
+};
+
+use prost::Message;
+use regatta_proto::v1;
+use regatta_shared::{
+    digest::Digest,
+    sample::Sample,
+    task::Outcome,
+    wire::{self, Wire as _},
+};
+use tokio::sync::watch;
+use tonic::{Code, Status};
+
+use crate::{blocking, client::Client, describe};
+
+const OUTCOME: &str = "outcome";
+/// Marks what a coordinator would not take. It is kept for people, and not offered again.
+const REFUSED: &str = "refused";
+
+pub(crate) struct Spool {
+    folder: PathBuf,
+    attempt: String,
+    /// How many batches there are.
+    written: watch::Sender<u64>,
+}
+
+impl Spool {
+    pub(crate) fn new(root: &Path, attempt: &str) -> Self {
+        let is_plain = attempt.starts_with(char::is_alphanumeric)
+            && attempt.chars().all(|c| c.is_alphanumeric() || c == '.');
+        let folder =
+            root.join(if is_plain { attempt.to_owned() } else { Digest::of(attempt).hex() });
+        Self { folder, attempt: attempt.to_owned(), written: watch::Sender::default() }
+    }
+
+    /// What an earlier process finished and did not deliver. What it did not finish is removed.
+    pub(crate) fn left_in(root: &Path) -> Vec<Self> {
+        let folders = root.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let finished = |folder: PathBuf| {
+            let Ok(bytes) = fs::read(folder.join(OUTCOME)) else {
+                return fs::remove_dir_all(&folder).ok().and(None);
+            };
+            let attempt = v1::FinishAttemptRequest::decode(&*bytes).ok()?.attempt;
+            Some(Self { folder, attempt, written: watch::Sender::default() })
+        };
+        folders
+            .filter(|folder| folder.is_dir() && !folder.join(REFUSED).exists())
+            .filter_map(finished)
+            .collect()
+    }
+
+    pub(crate) fn attempt(&self) -> &str {
+        &self.attempt
+    }
+
+    pub(crate) fn add(&self, samples: Vec<Sample>) -> io::Result<()> {
+        for samples in wire::batches(samples) {
+            let batch = v1::UploadSamplesRequest { attempt: self.attempt.clone(), samples };
+            fs::create_dir_all(&self.folder)?;
+            fs::write(self.folder.join(self.written.borrow().to_string()), batch.encode_to_vec())?;
+            self.written.send_modify(|written| *written += 1);
+        }
+        Ok(())
+    }
+
+    /// Uploads batches as they come. It ends only if one is refused.
+    pub(crate) async fn keep_up(&self, client: &Client) -> Status {
+        let mut written = self.written.subscribe();
+        for number in 0.. {
+            let _ = written.wait_for(|written| *written > number).await;
+            if let Err(status) = self.upload(client, number).await {
+                return status;
+            }
+        }
+        Status::internal("there are too many batches")
+    }
+
+    /// From here on the attempt survives a crash or a cut in power.
+    pub(crate) async fn seal(&self, outcome: Outcome, log: String) -> io::Result<()> {
+        let request = v1::FinishAttemptRequest {
+            attempt: self.attempt.clone(),
+            outcome: outcome.into_wire(),
+            log,
+        };
+        let folder = self.folder.clone();
+        blocking(move || {
+            fs::create_dir_all(&folder)?;
+            batches_in(&folder)
+                .iter()
+                .try_for_each(|number| File::open(folder.join(number.to_string()))?.sync_all())?;
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(&request.encode_to_vec())?;
+            file.as_file().sync_all()?;
+            file.persist(folder.join(OUTCOME))?;
+            folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        })
+        .await
+    }
+
+    /// Delivers the rest, for however long that takes. `unsealed` is an outcome that the disk had
+    /// no room for.
+    pub(crate) async fn deliver(self, client: &Client, unsealed: Option<v1::FinishAttemptRequest>) {
+        let deliver = async {
+            for number in batches_in(&self.folder) {
+                self.upload(client, number).await?;
+            }
+            client.finish(unsealed.map_or_else(|| self.read(OUTCOME), Ok)?).await
+        };
+        match deliver.await {
+            Ok(()) => self.discard(),
+            Err(status) => {
+                tracing::error!(
+                    attempt = self.attempt,
+                    "cannot deliver; it stays in {}: {}",
+                    self.folder.display(),
+                    describe(&status)
+                );
+                // With a new key it can still be delivered.
+                if status.code() != Code::Unauthenticated {
+                    let _ = fs::write(self.folder.join(REFUSED), status.message());
+                }
+            }
+        }
+    }
+
+    pub(crate) fn discard(&self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+
+    async fn upload(&self, client: &Client, number: u64) -> Result<(), Status> {
+        client.upload_samples(self.read(&number.to_string())?).await?;
+        let _ = fs::remove_file(self.folder.join(number.to_string()));
+        Ok(())
+    }
+
+    fn read<M: Message + Default>(&self, name: &str) -> Result<M, Status> {
+        let read = || anyhow::Ok(M::decode(&*fs::read(self.folder.join(name))?)?);
+        read().map_err(|error| {
+            Status::data_loss(format!("cannot read the spool's file {name}: {error}"))
+        })
+    }
+}
+
+fn batches_in(folder: &Path) -> Vec<u64> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut numbers: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}

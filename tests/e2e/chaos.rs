@@ -1,0 +1,170 @@
+//! Runs plans while agents, coordinators, the database and the links between them fail at random.
+//! `REGATTA_CHAOS_FAULTS` and `REGATTA_CHAOS_SEED` make it longer, and another.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    thread,
+    time::Duration,
+};
+
+use rand_chacha::{
+    ChaCha8Rng,
+    rand_core::{Rng as _, SeedableRng as _},
+};
+use regatta_testkit::{Postgres, eventually};
+use serde_json::{Value, json};
+
+use crate::{
+    fake::Fake,
+    harness::{Running, User, gguf, processes, take_turn},
+    lab::Fleet,
+    proxy::{Link, Proxy},
+};
+
+const AGENTS: usize = 3;
+const ROUNDS: usize = 3;
+const REQUESTS: usize = 4;
+
+struct Machine {
+    host: User,
+    proxies: [Proxy; 2],
+    line: String,
+    agent: Option<Running>,
+    kills: usize,
+}
+
+#[test]
+fn after_many_faults_every_round_is_whole_and_counted_once_and_no_engine_is_left() {
+    let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let (faults, seed) = (number("REGATTA_CHAOS_FAULTS", 12), number("REGATTA_CHAOS_SEED", 1851));
+    let (model, server) = (gguf(), numbering_server());
+    let (mut postgres, _turn) = (Postgres::start(), take_turn());
+    let mut fleets = Fleet::pair(&postgres);
+    let mut machines: Vec<_> = (0..AGENTS).map(|number| Machine::join(number, &fleets)).collect();
+    let user = fleets[0].admit(User::new(), "submit");
+    let workload = format!("kind = 'serving'\nrequests = {REQUESTS}\nmax_tokens = 2\nwarmup = 0");
+    let names: Vec<_> = (0..AGENTS).map(|number| format!("a{number}")).collect();
+    let plan = server
+        .plan(ROUNDS as u32, &workload)
+        .replace("'fake'", &format!("'fake'\nsource = {model:?}"));
+    let engine = "[[engine]]\nkind = 'llama-cpp'\nsettings = { threads = 1 }";
+    user.write("plan.toml", format!("agents = {names:?}\n{plan}{engine}"));
+    let runs = || {
+        let listed = eventually("the coordinator answers", || {
+            user.run("runs --limit 500 --json").stdout.parse::<Value>().ok()
+        });
+        listed["runs"].as_array().unwrap().clone()
+    };
+    let open = || runs().iter().filter(|run| run["status"] == "running").count();
+
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let mut below = |limit: usize| random.next_u32() as usize % limit;
+    for fault in 0..faults {
+        if open() < 2 {
+            user.run("run plan.toml --detach");
+        }
+        thread::sleep(Duration::from_millis(below(3_000) as u64));
+        let (machine, side) = (&mut machines[below(AGENTS)], below(2));
+        let last = {
+            let length = Duration::from_millis(below(1_500) as u64);
+            move || thread::sleep(length)
+        };
+        // One of each kind comes first, so that a short run has them all.
+        match if fault < 6 { fault as usize } else { below(6) } {
+            0 => {
+                (machine.agent, machine.kills) = (None, machine.kills + 1);
+                last();
+                machine.agent = Some(machine.host.start(&machine.line));
+            }
+            1 => {
+                fleets[side].coordinator = None;
+                last();
+                fleets[side].restart();
+            }
+            2 => {
+                postgres.crash();
+                last();
+                postgres.resume();
+            }
+            kind => {
+                let link = [Link::Cut, Link::Stalled, Link::BlackHole][kind - 3];
+                machine.proxies.iter().for_each(|proxy| proxy.set(link));
+                last();
+                machine.proxies.iter().for_each(|proxy| proxy.set(Link::Open));
+            }
+        }
+    }
+    eventually("every job has ended", || {
+        thread::sleep(Duration::from_secs(1));
+        (open() == 0).then_some(())
+    });
+
+    let (mut counted, mut rounds, mut lost) = (BTreeSet::new(), 0, 0);
+    for run in runs() {
+        let run = run["run"].as_str().unwrap();
+        for result in user.run(&format!("show {run} --json")).results() {
+            let is_excused = result["reason"].to_string().contains("stopped during each of 3");
+            assert!(result["status"] == "succeeded" || is_excused, "{}", result["reason"]);
+        }
+        let results = user.run(&format!("retry {run} --json")).exits(0).results();
+        let samples = user.run(&format!("show {run} --samples")).exits(0).stdout;
+        let samples: Vec<Value> = samples.lines().map(|line| line.parse().unwrap()).collect();
+        for result in &results {
+            let own: Vec<_> =
+                samples.iter().filter(|sample| sample["job"] == result["job"]).collect();
+            assert_eq!(
+                [json!(own.len()), result["requests"]["completed"].clone()],
+                [ROUNDS * REQUESTS; 2]
+            );
+            (rounds, lost) = (rounds + ROUNDS, lost + result["lost_attempts"].as_u64().unwrap());
+            for round in own.chunks(REQUESTS).filter(|_| result["engine"] == "openai") {
+                let serials: Vec<_> =
+                    round.iter().map(|it| it["input_tokens"].as_u64().unwrap()).collect();
+                assert!(
+                    serials.windows(2).all(|it| it[0] + 1 == it[1]),
+                    "attempts are mixed: {serials:?}"
+                );
+                let is_new = |serial| counted.insert((result["agent"].to_string(), serial));
+                assert!(serials.into_iter().all(is_new), "a request counts twice");
+            }
+        }
+    }
+    let kills: usize = machines.iter().map(|machine| machine.kills).sum();
+    let uncounted = server.prompts().len() - counted.len();
+    assert!(rounds > 0 && uncounted <= kills * REQUESTS, "{uncounted} requests went missing");
+    for machine in &machines {
+        let folder = machine.host.path("cache").display().to_string();
+        let left: Vec<_> = processes().into_iter().filter(|it| it.2.contains(&folder)).collect();
+        assert_eq!(left, []);
+    }
+    println!(
+        "{faults} faults ({kills} agents killed): {rounds} rounds counted, {lost} attempts lost, {uncounted} requests sent again"
+    );
+}
+
+impl Machine {
+    fn join(number: usize, fleets: &[Fleet; 2]) -> Self {
+        let proxies = fleets.each_ref().map(|fleet| Proxy::to(&fleet.address));
+        let [first, second] = [number, number + 1].map(|it| &proxies[it % 2].address);
+        let flags = format!("--name a{number} --coordinator {first},{second}");
+        let host =
+            User::with_engines_out_of_turn().with("REGATTA_API_KEY", &format!("key-of-{number}"));
+        let (agent, host) = fleets[0].agent(host, &flags);
+        Self { host, proxies, line: format!("agent {flags}"), agent: Some(agent), kills: 0 }
+    }
+}
+
+/// It numbers each agent's requests and gives that as the prompt's length, so that a stored sample
+/// says which request it is of.
+fn numbering_server() -> Fake {
+    let serials = Mutex::new(BTreeMap::<String, u32>::new());
+    Fake::engine(move |request, response| {
+        let agent = request.header("authorization").unwrap().to_owned();
+        let serial = *serials.lock().unwrap().entry(agent).and_modify(|it| *it += 1).or_insert(100);
+        response.begin();
+        thread::sleep(Duration::from_millis(300));
+        (0..2).for_each(|_| _ = response.token(" tick"));
+        response.end(json!({"prompt_tokens": serial, "completion_tokens": 2}));
+    })
+}
