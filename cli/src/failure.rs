@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 
 use crate::render;
 
-const BAD_INPUT: u8 = 2;
+pub(crate) const BAD_INPUT: u8 = 2;
 
 /// A mistake in a plan, drawn with the line that it is on.
 #[derive(Debug)]

@@ -1,15 +1,19 @@
 //! The `regatta` binary. Every command that reports is a gRPC client, and computes no statistics.
 
 mod commands;
+mod dashboard;
 mod failure;
 mod follow;
 mod freeze;
+mod localmaxxing;
 mod places;
 mod plan_text;
 mod render;
+mod report;
 mod session;
 mod shipped;
 mod signals;
+mod submit;
 
 use std::{process::ExitCode, time::Duration};
 

@@ -15,6 +15,7 @@ use regatta_shared::{
 use crate::{failure, shipped::Shipped};
 
 /// A plan's text, and what is needed to make sense of it.
+#[derive(Clone)]
 pub(crate) struct PlanText {
     /// For messages.
     pub(crate) origin: String,
@@ -29,6 +30,12 @@ pub(crate) struct Edits {
     /// Override a key, as in workload.requests=8 or model=FILE. With no value, remove it
     #[arg(long = "set", value_name = "KEY=VALUE")]
     edits: Vec<Edit>,
+}
+
+impl Edits {
+    pub(crate) fn of(texts: &[String]) -> Result<Self, Invalid> {
+        Ok(Self { edits: texts.iter().map(|text| text.parse()).collect::<Result<_, _>>()? })
+    }
 }
 
 impl PlanText {

@@ -20,7 +20,8 @@ pub(crate) const ALL: &[Shipped] = shipped!(
     "llama-bench",
     "spot-check",
     "on-device",
-    "sweep"
+    "sweep",
+    "localmaxxing"
 );
 
 impl Shipped {

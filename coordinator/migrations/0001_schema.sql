@@ -36,7 +36,7 @@ CREATE TABLE runs (
     created_ms BIGINT NOT NULL,
     opened_ms BIGINT NOT NULL, -- when it was submitted, or last retried
     wait_ms BIGINT NOT NULL, -- for an agent that is offline or paused
-    spec TEXT NOT NULL -- JSON: RunSpec
+    spec TEXT NOT NULL -- JSON: RunSpec, or null for results that were imported
 );
 CREATE INDEX runs_by_age ON runs (created_ms, id);
 
@@ -49,11 +49,70 @@ CREATE TABLE jobs (
     reason TEXT,
     settled BIGINT NOT NULL DEFAULT 0, -- 1 if it failed as a benchmark, which is never retried
     notice TEXT, -- what its preparation showed will go wrong
-    job TEXT NOT NULL, -- JSON: Job
-    result TEXT NOT NULL, -- JSON: JobResult, derived from samples; status and reason above prevail
+    void TEXT, -- why its result is set aside
+    job TEXT NOT NULL, -- JSON: Job, or null for a result that was imported
+    result TEXT NOT NULL, -- JSON: JobResult, derived from samples; status, reason and void above prevail
+    series TEXT, -- this and the next are of `Keys`, once it has figures
+    contender TEXT,
+    measured_ms BIGINT,
     PRIMARY KEY (run, number)
 );
 CREATE INDEX open_jobs ON jobs (agent) WHERE status IN ('queued', 'running');
+CREATE INDEX jobs_by_series ON jobs (series, measured_ms);
+CREATE INDEX jobs_by_contender ON jobs (contender, measured_ms);
+
+-- Each contender's latest result that counts. It follows from `jobs`, and spares rankings a search.
+CREATE TABLE standings (
+    contender TEXT PRIMARY KEY,
+    curve TEXT NOT NULL,
+    model TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    workload_digest TEXT NOT NULL,
+    shape TEXT NOT NULL,
+    run TEXT NOT NULL,
+    job BIGINT NOT NULL,
+    measured_ms BIGINT NOT NULL
+);
+CREATE INDEX standings_by_workload ON standings (workload_digest, measured_ms);
+CREATE INDEX standings_by_curve ON standings (curve);
+
+CREATE TABLE imports (
+    digest TEXT PRIMARY KEY,
+    run TEXT NOT NULL,
+    job BIGINT NOT NULL
+);
+
+CREATE TABLE tunings (
+    run TEXT PRIMARY KEY REFERENCES runs (id), -- the one that screens
+    deep_run TEXT,
+    outcome TEXT NOT NULL,
+    created_ms BIGINT NOT NULL,
+    tuning TEXT NOT NULL -- JSON: Tuning
+);
+CREATE INDEX open_tunings ON tunings (run) WHERE outcome = 'running';
+
+-- The latest whose result is not void is the one in force.
+CREATE TABLE baselines (
+    run TEXT NOT NULL REFERENCES runs (id),
+    job BIGINT NOT NULL,
+    set_ms BIGINT NOT NULL,
+    hardware TEXT NOT NULL,
+    model TEXT NOT NULL,
+    workload_digest TEXT NOT NULL,
+    metric TEXT NOT NULL,
+    tuning TEXT,
+    PRIMARY KEY (hardware, model, workload_digest, set_ms, run)
+);
+
+CREATE TABLE receipts (
+    run TEXT NOT NULL REFERENCES runs (id),
+    job BIGINT NOT NULL,
+    site TEXT NOT NULL,
+    sent_ms BIGINT NOT NULL,
+    payload TEXT NOT NULL,
+    answer TEXT,
+    PRIMARY KEY (run, job, site)
+);
 
 -- The queue. A task is a round of a job, or else a preparation.
 CREATE TABLE tasks (

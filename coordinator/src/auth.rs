@@ -13,7 +13,7 @@ use axum::{
 };
 use regatta_shared::token::{Role, Token, TokenInfo, TokenStatus};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, service::Routes};
+use tonic::{Code, Status};
 
 use crate::{error::Result, store::Store};
 
@@ -48,15 +48,14 @@ fn need(path: &str) -> Need {
         ("regatta.v1.AgentService", "Enrol") => Need::Role(&[Role::Agent]),
         ("regatta.v1.AgentService", _) => Need::Key,
         ("regatta.v1.ArtifactService", _) => Need::RoleOrKey(&[Role::Submit]),
-        ("regatta.v1.RunService", "SubmitRun" | "CancelRun" | "RetryRun") => {
-            Need::Role(&[Role::Submit])
-        }
-        ("regatta.v1.FleetService", "ListAgents") | ("/metrics", _) => Need::Role(READERS),
-        (
-            "regatta.v1.RunService",
-            "PreviewRun" | "WatchRun" | "ListRuns" | "GetRun" | "CompareRuns" | "EstimateRun"
-            | "ReadLogs" | "ReadSamples" | "ReadTelemetry",
-        ) => Need::Role(READERS),
+        (_, "SubmitRun" | "CancelRun" | "RetryRun" | "RepeatRun" | "VoidResults")
+        | (_, "StartTuning" | "SetBaselines" | "ImportResults")
+        | (_, "BeginPublication" | "EndPublication") => Need::Role(&[Role::Submit]),
+        (_, "ListAgents" | "GetCaller" | "PreviewRun" | "WatchRun" | "ListRuns" | "GetRun")
+        | (_, "CompareRuns" | "EstimateRun" | "ReadLogs" | "ReadSamples" | "ReadTelemetry")
+        | (_, "GetResult" | "GetRound" | "ListWorkloads" | "GetRanking" | "GetHistory")
+        | (_, "GetTuning" | "ListTunings" | "ListBaselines" | "ExportArchive" | "ListReceipts")
+        | ("/metrics", _) => Need::Role(READERS),
         (service, _) if service.starts_with("grpc.reflection.") => Need::RoleOrKey(Role::ALL),
         _ => Need::Role(&[Role::Admin]),
     }
@@ -67,8 +66,8 @@ impl Gate {
         Self { store, cuts: Arc::default() }
     }
 
-    pub(crate) fn guard(&self, router: axum::Router) -> Routes {
-        router.layer(middleware::from_fn_with_state(self.clone(), admit)).into()
+    pub(crate) fn guard(&self, router: axum::Router) -> axum::Router {
+        router.layer(middleware::from_fn_with_state(self.clone(), admit))
     }
 
     /// Cuts the streams of tokens that have expired, or been revoked through any coordinator.

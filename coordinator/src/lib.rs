@@ -2,6 +2,7 @@
 //!
 //! It keeps nothing in memory that a restart would lose, and it never starts an engine.
 
+mod archive;
 mod artifacts;
 mod auth;
 mod authority;
@@ -11,6 +12,7 @@ mod metrics;
 mod relay;
 mod service;
 mod store;
+pub mod web;
 
 use std::{
     path::{Path, PathBuf},
@@ -23,6 +25,7 @@ use regatta_shared::token::{Role, Token, TokenInfo};
 use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
+use tonic_web::GrpcWebLayer;
 
 use crate::{artifacts::Artifacts, auth::Gate, authority::Authority, links::Links, store::Store};
 
@@ -119,14 +122,16 @@ impl Coordinator {
             ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT),
             Gate::new(self.store.clone()),
         );
-        let router =
-            service::routes(&self)?.into_axum_router().route("/metrics", metrics::route(&self));
+        let calls =
+            gate.guard(service::routes(&self)?.into_axum_router()).layer(GrpcWebLayer::new());
+        let metrics = gate.guard(axum::Router::new().route("/metrics", metrics::route(&self)));
+        let router = web::pages().merge(metrics.reset_fallback()).fallback_service(calls);
         let server = Server::builder()
             .tls_config(tls)
             .context("cannot use the certificate and its key")?
             .http2_keepalive_interval(Some(PING_EVERY))
             .max_concurrent_streams(STREAMS_A_CONNECTION)
-            .add_routes(gate.guard(router))
+            .add_routes(router.into())
             .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
         Ok(async move {
             tokio::select! {
@@ -169,6 +174,7 @@ impl Coordinator {
             tokio::time::sleep(SWEEP_EVERY).await;
             let swept =
                 gate.cut_ended().await.and(self.store.sweep(listening_since.elapsed()).await);
+            let swept = swept.and(self.store.advance_tunings().await);
             match (&swept, is_failing) {
                 (Err(error), false) => tracing::error!("{error}; trying again"),
                 (Ok(()), true) => tracing::info!("the database works again"),

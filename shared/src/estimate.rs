@@ -55,7 +55,7 @@ impl Target {
     }
 
     /// `active_bytes` stands in for what a model's header would have said.
-    pub fn estimate(&self, run: &str, result: &JobResult, active_bytes: Option<u64>) -> Estimate {
+    pub fn estimate(&self, result: &JobResult, active_bytes: Option<u64>) -> Estimate {
         let shape = result.model_shape.unwrap_or_default();
         let shape = Shape { active_bytes: active_bytes.or(shape.active_bytes), ..shape };
         let (measured, ceiling) =
@@ -66,7 +66,7 @@ impl Target {
                 Err("the bytes that its model reads a token are unknown; give --active-gb"
                     .to_owned())
             }
-            _ if result.workload_spec.streams() > 1 => {
+            _ if result.streams() != Some(1) => {
                 Err("only a single stream can be projected".to_owned())
             }
             _ if self.memory_bytes.is_some_and(|memory| shape.weights_bytes > memory) => {
@@ -81,7 +81,7 @@ impl Target {
         };
         let (low_tok_s, high_tok_s) = range.clone().ok().unzip();
         Estimate {
-            result: Side::of(run, result),
+            result: Side::of(result),
             measured_tok_s: measured,
             active_bytes: shape.active_bytes,
             low_tok_s,
@@ -114,11 +114,8 @@ mod tests {
             fixtures::workload(),
             &[vec![fixtures::sample(0.0, 0.1, 0.1 + 10.0 / 28.0, 11)]],
         );
-        let estimate = Target::new(Some("H100 SXM"), None).unwrap().estimate(
-            "run",
-            &result,
-            Some(1_900_000_000),
-        );
+        let estimate =
+            Target::new(Some("H100 SXM"), None).unwrap().estimate(&result, Some(1_900_000_000));
         assert_near(estimate.ceiling_tok_s, 1763.0, 1.0);
         assert_near(estimate.low_tok_s, 290.0, 1.0);
         assert_near(estimate.high_tok_s, 885.0, 1.0);

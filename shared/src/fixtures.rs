@@ -129,6 +129,7 @@ pub fn spec() -> RunSpec {
         devices: Vec::new(),
         side_by_side: false,
         guard: Default::default(),
+        spread: false,
     }
 }
 
@@ -157,7 +158,7 @@ pub fn report(samples: u32) -> RoundReport {
 pub fn result(workload: Workload, rounds: &[Vec<Sample>]) -> JobResult {
     let (spec, agent) = (RunSpec { workloads: vec![workload.clone()], ..spec() }, agent("a"));
     let job = jobs::expand(&spec, &[&agent]).expect("one job is within the limit").remove(0);
-    let mut result = JobResult::new("job".into(), &spec, &job, agent.hardware);
+    let mut result = JobResult::new("run", 0, &spec, &job, agent.hardware);
     let mut tally = Tally::new(workload);
     for (round, samples) in (1..).zip(rounds) {
         samples.iter().for_each(|sample| tally.add(sample));
@@ -165,4 +166,16 @@ pub fn result(workload: Workload, rounds: &[Vec<Sample>]) -> JobResult {
     }
     tally.finish(&mut result);
     JobResult { status: Status::Succeeded, ..result }
+}
+
+/// A job with one request a round, which decodes at the given speeds. Its id names its run too.
+pub fn decoding(job: &str, speeds: &[f64], change: impl Fn(&mut Sample)) -> JobResult {
+    let round = |speed: &f64| {
+        let mut sample = sample(0.0, 0.1, 0.1 + 10.0 / speed, 11);
+        change(&mut sample);
+        vec![sample]
+    };
+    let (rounds, run): (Vec<_>, _) = (speeds.iter().map(round).collect(), job.split('-').next());
+    let result = result(Workload { requests: 1, ..workload() }, &rounds);
+    JobResult { job: job.into(), run: run.unwrap_or(job).into(), ..result }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::Digest, peaks::Peak};
+use crate::{digest::Digest, peaks::Peak, text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -65,6 +65,36 @@ impl Hardware {
     /// The GPUs that a job may run on.
     pub fn gpus(&self) -> impl Iterator<Item = &Accelerator> {
         self.accelerators.iter().filter(|gpu| gpu.unusable.is_none())
+    }
+
+    /// A machine in a line: its CPU, memory and GPUs.
+    pub fn describe(&self) -> String {
+        let cpu = self.cpu.model.as_deref().unwrap_or(&self.arch);
+        let usable: Vec<_> = self.gpus().collect();
+        let gpus = usable.chunk_by(|a, b| a.name == b.name).map(|same| match same.len() {
+            1 => same[0].name.clone(),
+            count => format!("{count} x {}", same[0].name),
+        });
+        let parts = [cpu.to_owned(), text::counted(self.cpu.logical_cores, "core")].into_iter();
+        parts
+            .chain(self.memory.total_bytes.map(text::bytes))
+            .chain(gpus)
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// What machines that share a baseline have in common. It leaves out drivers, so that a new one is
+    /// held to the old one's figures. Stored baselines are matched by it, so it must not change.
+    pub fn class(&self, device: Option<&str>) -> String {
+        let cpu = format!(
+            "{} ({})",
+            self.cpu.model.as_deref().unwrap_or(&self.arch),
+            self.cpu.logical_cores
+        );
+        let gpus = self.gpus().filter(|gpu| device.is_none_or(|id| gpu.id == id));
+        let names: std::collections::BTreeSet<_> =
+            gpus.map(|gpu| format!(", {}", gpu.name)).collect();
+        cpu + &names.into_iter().collect::<String>()
     }
 
     /// Names the hardware, its limits and its drivers, and nothing that varies from minute to minute.

@@ -60,10 +60,15 @@ impl Job {
 }
 
 pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
-    let places: Vec<_> = agents
-        .iter()
-        .flat_map(|agent| devices_of(spec, agent).into_iter().map(move |it| (*agent, it)))
-        .collect();
+    let mut places = Vec::new();
+    for agent in agents {
+        let devices = devices_of(spec, agent);
+        let hands = if spec.spread { devices.len() } else { 1 };
+        for (seat, device) in devices.into_iter().enumerate() {
+            let engines: Vec<_> = spec.engines.iter().skip(seat % hands).step_by(hands).collect();
+            places.push((*agent, device, engines));
+        }
+    }
     let is_there = |name: &&String| {
         *name == EACH_DEVICE
             || agents.iter().flat_map(|it| &it.hardware.accelerators).any(|gpu| gpu.is_named(name))
@@ -73,7 +78,8 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
             "no agent has the device `{name}`; `regatta agents --json` lists their ids"
         )));
     }
-    let count = spec.models.len() * spec.engines.len() * spec.workloads.len() * places.len();
+    let engines: usize = places.iter().map(|(.., engines)| engines.len()).sum();
+    let count = spec.models.len() * spec.workloads.len() * engines;
     if count > limits::JOBS {
         let limit = limits::JOBS;
         return Err(Invalid(format!(
@@ -84,8 +90,8 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
     let mut servers = Vec::new();
     for workload in 0..spec.workloads.len() {
         for (m, model) in spec.models.iter().enumerate() {
-            for (agent, device) in &places {
-                for engine in spec.engines.iter().map(|engine| engine.on(agent)) {
+            for (agent, device, engines) in &places {
+                for engine in engines.iter().map(|engine| engine.on(agent)) {
                     let server = server_of(&engine, agent);
                     let turn =
                         servers.iter().filter(|other| server.as_ref() == Some(other)).count();

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 pub const PLAN_BYTES: usize = 1 << 20;
+pub const IMPORT_BYTES: usize = 256 << 20;
 pub const NAME_CHARS: usize = 200;
 /// Also bounds each sweep, and the models, engines and workloads of a run.
 pub const JOBS: usize = 2_000;

@@ -21,6 +21,8 @@ pub struct AgentStatus {
     pub online: bool,
     pub last_seen_ms: i64,
     pub run: Option<String>,
+    pub task: Option<String>,
+    pub progress: Option<Progress>,
 }
 
 /// What an agent already has, so that a run can be previewed without asking it.

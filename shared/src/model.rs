@@ -163,6 +163,17 @@ pub fn quantization(word: &str) -> Result<&'static str, Invalid> {
     text::one_of(word, QUANTIZATIONS).map(|found| QUANTIZATIONS[found])
 }
 
+/// The type that a file's name, or llama.cpp's name for a model, gives away.
+pub fn quantization_in(name: &str) -> Option<String> {
+    let types = text::pattern!(
+        r"(?:^|[^A-Z0-9])([IT]?Q\d(?:_(?:NL|XXS|X[SL]|[KSML0-9]))+|B?F16|F32|MXFP4|FP8)"
+    );
+    let sizes = [(" - SMALL", "_S"), (" - MEDIUM", "_M"), (" - LARGE", "_L")];
+    let name =
+        sizes.iter().fold(name.to_uppercase(), |name, (word, letter)| name.replace(word, letter));
+    Some(types.captures_iter(&name).last()?[1].to_owned())
+}
+
 /// The names of all parts of the model that `name` belongs to: itself, unless it is named like
 /// `x-00002-of-00003.gguf`.
 pub fn split_parts(name: &str) -> Vec<String> {

@@ -10,21 +10,22 @@ use crate::{
     engine::{EngineFacts, Variables},
     gguf::Shape,
     hardware::Hardware,
+    import::Imported,
     jobs::Job,
     metrics::{Figure, Metric, Source, Tally},
-    model::Recipe,
+    model::{Recipe, quantization_in},
     peaks::Peak,
     run::{RunSpec, Status},
     sample::{ErrorKind, Grade},
-    settings::Settings,
+    settings::{self, Settings},
     stats::Interval,
     task::Reply,
     warning::Warning,
-    workload::Workload,
+    workload::{Kind, Workload},
 };
 
 /// This is the JSON that commands print. `result.proto` documents each field.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobResult {
     pub job: String,
     pub agent: String,
@@ -50,8 +51,8 @@ pub struct JobResult {
     pub engine_facts: Option<EngineFacts>,
     pub model_origin: Option<String>,
     pub model_recipe: Option<Recipe>,
-    pub workload_spec: Workload,
-    pub hardware: Hardware,
+    pub workload_spec: Option<Workload>,
+    pub hardware: Option<Hardware>,
     pub replies: Vec<Reply>,
     pub env: Variables,
     pub grades: Option<Grades>,
@@ -61,6 +62,11 @@ pub struct JobResult {
     pub model_shape: Option<Shape>,
     pub peak: Option<Peak>,
     pub lost_attempts: u32,
+    pub run: String,
+    pub measured_ms: Option<i64>,
+    pub quantization: Option<String>,
+    pub void: Option<String>,
+    pub imported: Option<Imported>,
 }
 
 /// How the questions of an `accuracy` workload were answered.
@@ -73,8 +79,8 @@ pub struct Grades {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RequestCounts {
-    pub completed: u64,
-    pub failed: u64,
+    pub completed: Option<u64>,
+    pub failed: Option<u64>,
     pub errors: BTreeMap<ErrorKind, u64>,
     pub cut_off: u64,
     pub unsent: u64,
@@ -95,55 +101,158 @@ pub struct RoundFigures {
     pub values: BTreeMap<Metric, f64>,
 }
 
+/// One result that was sent to one site. `exchange_service.proto` documents each field.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Receipt {
+    pub job: String,
+    pub site: String,
+    pub sent_ms: i64,
+    pub payload: String,
+    pub answer: Option<String>,
+}
+
+/// Jobs are numbered from 0 in the store, and from 1 for people.
+pub fn job_id(run: &str, number: usize) -> String {
+    format!("{run}-{}", number + 1)
+}
+
 impl JobResult {
     /// The result of a job that has measured nothing yet.
-    pub fn new(id: String, spec: &RunSpec, job: &Job, hardware: Hardware) -> Self {
+    pub fn new(run: &str, number: usize, spec: &RunSpec, job: &Job, hardware: Hardware) -> Self {
         let (model, engine) = (&spec.models[job.model], &job.engine);
-        let workload = &spec.workloads[job.workload];
+        let (workload, source) =
+            (&spec.workloads[job.workload], job.source.map(|it| &model.sources[it]));
+        let quantization = source.and_then(|source| {
+            let converted = model.conversion_for(engine, source).map(str::to_owned);
+            converted.or_else(|| quantization_in(&source.files.first()?.name))
+        });
         let mut result = Self {
-            job: id,
+            run: run.to_owned(),
+            job: job_id(run, number),
             agent: job.agent.clone(),
             model: model.name.clone(),
             engine: engine.kind.clone(),
             engine_label: engine.label.clone(),
             workload: workload.name.clone(),
             workload_digest: workload.digest(),
-            input_digest: None,
-            model_sha256: None,
             settings: engine.settings.clone(),
-            rounds: 0,
             status: if job.skipped.is_some() { Status::Skipped } else { Status::Queued },
             reason: job.skipped.clone(),
-            requests: RequestCounts::default(),
-            tokens: TokenCounts::default(),
-            metrics: BTreeMap::new(),
-            intervals: BTreeMap::new(),
-            sources: BTreeMap::new(),
-            warnings: Vec::new(),
-            metrics_version: 0,
-            by_round: Vec::new(),
-            engine_facts: None,
-            model_origin: job.source.map(|source| model.sources[source].origin.clone()),
-            model_recipe: None,
-            workload_spec: workload.clone(),
-            hardware,
-            replies: Vec::new(),
+            model_origin: source.map(|source| source.origin.clone()),
+            workload_spec: Some(workload.clone()),
+            hardware: Some(hardware),
             env: engine.env.clone(),
-            grades: None,
-            canary: None,
             device: job.device.clone(),
-            neighbours: Vec::new(),
-            model_shape: None,
-            peak: None,
-            lost_attempts: 0,
+            quantization,
+            ..Self::default()
         };
         // Every metric is there from the start, as unknown, so that the JSON has one shape.
         Tally::new(workload.clone()).finish(&mut result);
         result
     }
 
-    /// A metric's value, or its median.
+    /// The inverse of [`job_id`].
+    pub fn number(&self) -> usize {
+        let shown = self.job.rsplit('-').next().and_then(|number| number.parse::<usize>().ok());
+        shown.unwrap_or(1).saturating_sub(1)
+    }
+
+    /// A metric's value, or its median. For an import, the figure that its tool puts first.
     pub fn headline(&self, metric: Metric) -> Option<f64> {
-        self.metrics.get(&metric)?.headline()
+        match self.imported {
+            Some(_) => self.by_round.first()?.values.get(&metric).copied(),
+            None => self.metrics.get(&metric)?.headline(),
+        }
+    }
+
+    pub fn headlines(&self) -> BTreeMap<Metric, f64> {
+        Metric::ALL.iter().filter_map(|metric| Some((*metric, self.headline(*metric)?))).collect()
+    }
+
+    /// Whether it may be compared and ranked.
+    pub fn counts(&self) -> bool {
+        self.status == Status::Succeeded && self.void.is_none()
+    }
+
+    pub fn disturbance(&self) -> Option<&Warning> {
+        self.warnings.iter().find(|warning| warning.code.disturbs())
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        self.workload_spec.as_ref().map(Workload::kind)
+    }
+
+    /// The most requests in flight.
+    pub fn streams(&self) -> Option<u32> {
+        self.workload_spec
+            .as_ref()
+            .map(Workload::streams)
+            .or(self.imported.as_ref().and_then(|it| it.concurrency))
+    }
+
+    /// The one figure that says most about it.
+    pub fn usual_metric(&self) -> Metric {
+        use Metric::*;
+        let first = if self.streams() == Some(1) { Decode } else { OutputThroughput };
+        let known = [
+            first,
+            Decode,
+            OutputThroughput,
+            Prefill,
+            Wall,
+            RequestThroughput,
+            Ttft,
+            Tpot,
+            Latency,
+        ];
+        match &self.workload_spec {
+            Some(workload) => Metric::usual_for(workload),
+            None => known.into_iter().find(|it| self.headline(*it).is_some()).unwrap_or(first),
+        }
+    }
+
+    pub fn version(&self) -> Option<&str> {
+        let facts = self.engine_facts.as_ref()?;
+        facts.version.as_deref().or(facts.commit.as_deref())
+    }
+
+    /// The machine in a line.
+    pub fn machine(&self) -> Option<String> {
+        self.hardware
+            .as_ref()
+            .map(Hardware::describe)
+            .or_else(|| self.imported.as_ref()?.hardware.clone())
+    }
+
+    /// The work in a line.
+    pub fn shape(&self) -> String {
+        match (&self.workload_spec, &self.imported) {
+            (Some(workload), _) => workload.describe(),
+            (_, imported) => {
+                imported.iter().map(|it| format!("imported from {}", it.tool)).collect()
+            }
+        }
+    }
+
+    /// Its settings and variables, each as `KEY=VALUE`.
+    pub fn choices(&self) -> Vec<String> {
+        let foreign = self.imported.iter().flat_map(|it| settings::pairs(&it.settings));
+        settings::pairs(&self.settings).chain(settings::pairs(&self.env)).chain(foreign).collect()
+    }
+
+    /// The command that starts its engine as it ran, with the variables that the plan gave it.
+    pub fn command(&self) -> Option<String> {
+        let command = self.engine_facts.as_ref()?.command.as_ref()?;
+        let variables = self
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={} ", crate::text::shell_word(value)));
+        Some(variables.collect::<String>() + command)
+    }
+
+    /// What a million output tokens cost on a machine that is kept this busy.
+    pub fn cost(&self, price_an_hour: f64) -> Option<f64> {
+        let tokens_an_hour = 3_600.0 * self.headline(Metric::OutputThroughput)?;
+        Some(1e6 * price_an_hour / tokens_an_hour).filter(|cost| cost.is_finite())
     }
 }

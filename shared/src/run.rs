@@ -29,6 +29,7 @@ pub struct RunSpec {
     pub devices: Vec<String>,
     pub side_by_side: bool,
     pub guard: Guard,
+    pub spread: bool,
 }
 
 /// The word in `devices` for every GPU of each agent.
@@ -57,7 +58,9 @@ impl Guard {
 
 keyword! {
     /// Of a job, and of a run.
-    pub enum Status {
+    #[derive(Default)]
+pub enum Status {
+        #[default]
         Queued = "queued",
         Running = "running",
         Succeeded = "succeeded",
@@ -163,7 +166,7 @@ impl RunSpec {
     }
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Invalid> {
+pub fn check_name(name: &str) -> Result<(), Invalid> {
     let length = name.trim().chars().count();
     if (1..=limits::NAME_CHARS).contains(&length) && !name.contains(char::is_control) {
         return Ok(());

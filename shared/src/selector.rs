@@ -189,6 +189,8 @@ mod tests {
             online: name != "away",
             last_seen_ms: 0,
             run: None,
+            task: None,
+            progress: None,
         });
         fleet[0].agent.hardware.accelerators.push(Accelerator {
             vendor: "nvidia".into(),

@@ -107,5 +107,11 @@ impl fmt::Display for Value {
 
 /// `parallel=4 threads=8`.
 pub fn describe<K: fmt::Display, V: fmt::Display>(settings: &BTreeMap<K, V>) -> String {
-    settings.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+    pairs(settings).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn pairs<K: fmt::Display, V: fmt::Display>(
+    settings: &BTreeMap<K, V>,
+) -> impl Iterator<Item = String> {
+    settings.iter().map(|(key, value)| format!("{key}={value}"))
 }

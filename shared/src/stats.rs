@@ -13,7 +13,7 @@ pub struct Distribution {
     pub p99: Option<f64>,
     pub min: Option<f64>,
     pub max: Option<f64>,
-    pub count: u64,
+    pub count: Option<u64>,
 }
 
 /// An estimate with its 95% interval.
@@ -36,7 +36,7 @@ impl Distribution {
         at: impl Fn(f64) -> Option<f64>,
     ) -> Self {
         let [min, p50, p90, p95, p99, max] = [0.0, 0.5, 0.9, 0.95, 0.99, 1.0].map(at);
-        Self { mean, p50, p90, p95, p99, min, max, count }
+        Self { mean, p50, p90, p95, p99, min, max, count: Some(count) }
     }
 }
 
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn no_values_give_unknown_not_zero() {
-        assert_eq!(Distribution::of(vec![]), Distribution::default());
+        assert_eq!(Distribution::of(vec![]), Distribution { count: Some(0), ..Default::default() });
         assert!(LogMean::of(&[]).is_none() && LogMean::of(&[1.0, 0.0]).is_none());
         assert!(LogMean::of(&[5.0]).unwrap().interval().is_none());
     }

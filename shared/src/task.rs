@@ -119,4 +119,5 @@ pub struct Reply {
     pub request: u32,
     pub prompt: String,
     pub text: String,
+    pub counters: Option<String>,
 }

@@ -1,5 +1,16 @@
 //! Text that comes from outside or goes to people.
 
+/// A regular expression that is part of the source, compiled when it is first used.
+macro_rules! pattern {
+    ($text:expr) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the pattern is valid"));
+        &*PATTERN
+    }};
+}
+
+pub(crate) use pattern;
+
 /// A value that cannot be used, in words that name the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -61,6 +72,15 @@ pub fn one_line(text: &str) -> String {
     printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
+/// Text as one word of a shell's command line.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+.,:/@=".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// What follows a reply's `<think>` block. A reply that never closes the block has no answer.
 pub fn without_reasoning(reply: &str) -> &str {
     match reply.rsplit_once("</think>") {
@@ -107,6 +127,14 @@ mod tests {
     #[test]
     fn escapes_cannot_reach_a_terminal() {
         assert_eq!(printable("a\x1b[2J\r\n\0\u{202e}é"), "a\\u{1b}[2J\n\\u{0}\\u{202e}é");
+    }
+
+    #[test]
+    fn a_shell_takes_a_word_as_text() {
+        assert_eq!(
+            ["m.gguf", "", "it's $(x)"].map(shell_word),
+            ["m.gguf", "''", r"'it'\''s $(x)'"]
+        );
     }
 
     #[test]

@@ -45,6 +45,8 @@ keyword! {
         NoisyRounds = "noisy_rounds",
         AboveCeiling = "above_ceiling",
         HardwareChanged = "hardware_changed",
+/// The tool that measured it says that the run broke its rules.
+InvalidRun = "invalid_run",
     }
 }
 
@@ -61,6 +63,9 @@ impl Code {
         matches!(
             self,
             ClientLimited | BufferedStream | EngineChanged | HiddenReasoning | HardwareChanged
-        ) || matches!(self, BusyMachine | StealTime | Swapping | ThermalThrottling | Slept)
+        ) || matches!(
+            self,
+            BusyMachine | StealTime | Swapping | ThermalThrottling | Slept | InvalidRun
+        )
     }
 }

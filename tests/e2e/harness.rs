@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
     sync::{
         OnceLock,
         atomic::{AtomicU32, Ordering},
@@ -14,6 +14,8 @@ use nix::{sys::signal::Signal, unistd::Pid};
 use regatta_testkit::eventually;
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::company;
 
 pub(crate) const SMOLLM: &str =
     "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
@@ -39,6 +41,7 @@ pub(crate) struct Output {
 
 impl User {
     pub(crate) fn new() -> Self {
+        company::join();
         Self { folder: TempDir::new().unwrap(), variables: Vec::new() }
     }
 
@@ -111,6 +114,7 @@ impl User {
             .current_dir(&self.folder)
             .envs([("REGATTA_HOME", self.path("home")), ("REGATTA_CACHE", self.path("cache"))])
             .envs(self.variables.clone())
+            .stdin(Stdio::null())
             .stdout(File::create(&outputs[0]).unwrap())
             .stderr(File::create(&outputs[1]).unwrap())
             .spawn()
@@ -262,6 +266,7 @@ pub(crate) fn llama_cpp() -> PathBuf {
 /// SmolLM2 as a GGUF file, converted by Regatta itself the first time.
 pub(crate) fn gguf() -> &'static Path {
     static FILE: OnceLock<PathBuf> = OnceLock::new();
+    company::join();
     FILE.get_or_init(|| {
         let line = format!(
             "bench {SMOLLM} --prompt-tokens 8 --output-tokens 1 --requests 1 --rounds 1 --json"

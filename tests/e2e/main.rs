@@ -1,5 +1,6 @@
 //! End-to-end tests. They drive the real binary, and link once.
 
+mod company;
 mod fake;
 mod harness;
 mod lab;
@@ -10,14 +11,17 @@ mod builds;
 mod chaos;
 mod checked;
 mod datasets;
+mod decisions;
 mod devices;
 mod downloads;
 mod engines;
+mod exchange;
 mod faults;
 mod fleet;
 mod instrument;
 mod machine;
 mod probe;
+mod publish;
 mod python_engines;
 mod security;
 mod servers;

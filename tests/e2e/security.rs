@@ -14,10 +14,13 @@ const ALLOWED: &[(&str, &str)] = &[
     ("agent", "Enrol"),
     ("key", "Link UploadSamples FinishAttempt RelayFile"),
     ("submit key", "HasArtifact UploadArtifact DownloadArtifact"),
-    ("submit", "SubmitRun CancelRun RetryRun"),
+    ("submit", "SubmitRun CancelRun RetryRun RepeatRun VoidResults StartTuning SetBaselines"),
+    ("submit", "ImportResults BeginPublication EndPublication"),
+    ("read submit", "GetCaller GetResult GetRound ListWorkloads GetRanking GetHistory GetTuning"),
+    ("read submit", "ListTunings ListBaselines ExportArchive ListReceipts"),
     ("read submit", "ListAgents PreviewRun WatchRun ListRuns GetRun CompareRuns EstimateRun"),
     ("read submit", "ReadLogs ReadSamples ReadTelemetry"),
-    ("", "ListTokens RevokeToken"),
+    ("", "ListTokens RevokeToken ImportArchive"),
 ];
 
 fn key_of(host: &User, name: &str) -> String {

@@ -66,6 +66,8 @@ pub struct Exchange {
     pub sample: Sample,
     /// What was generated, with any reasoning in `<think>` tags. Empty unless it was to be kept.
     pub text: String,
+    /// The event in which the server gave its counts, likewise.
+    pub counters: Option<String>,
 }
 
 /// All that the measuring thread shares with others. Using it never wakes a thread.

@@ -165,12 +165,13 @@ impl Stream {
     /// Closes the connection.
     pub(crate) fn finish(mut self, endpoint: &Endpoint) -> Exchange {
         const MESSAGE_CHARS: usize = 500;
+        let counters = self.decoder.counters().map(|event| endpoint.redact(event));
         let text = self.decoder.finish(&mut self.sample);
         let mut sample = self.sample;
         let safe = |text, limit| regatta_shared::text::shorten(&endpoint.redact(text), limit);
         sample.error_message = sample.error_message.map(|message| safe(message, MESSAGE_CHARS));
         sample.finish_reason = sample.finish_reason.map(|reason| safe(reason, 40));
-        Exchange { sample, text: endpoint.redact(text) }
+        Exchange { sample, text: endpoint.redact(text), counters }
     }
 }
 

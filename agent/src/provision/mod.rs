@@ -18,7 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The start of every HTTP client. It trusts the system's roots and follows proxy variables.
-pub(crate) fn http() -> reqwest::ClientBuilder {
+pub fn http() -> reqwest::ClientBuilder {
     // reqwest takes the process's default provider, which this sets.
     regatta_load::tls_builder();
     reqwest::Client::builder()
@@ -33,15 +33,12 @@ fn downloader(url: &url::Url) -> reqwest::Result<reqwest::Client> {
 }
 
 /// The deepest cause, which for a network fault is the one that says something.
-pub(crate) fn root_cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
+pub fn root_cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
     anyhow::Error::msg(error.into().root_cause().to_string())
 }
 
 /// A response's body, refused if it passes `limit` bytes.
-pub(crate) async fn read_body(
-    mut response: reqwest::Response,
-    limit: usize,
-) -> anyhow::Result<Vec<u8>> {
+pub async fn read_body(mut response: reqwest::Response, limit: usize) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(piece) = response.chunk().await.map_err(root_cause)? {
         body.extend_from_slice(&piece);

@@ -37,7 +37,7 @@ pub(super) async fn run(
             ask: Ask::greedy(case.max_tokens),
             keeps_text: true,
         };
-        let Exchange { sample, text } = driver
+        let Exchange { sample, text, .. } = driver
             .exchange(&source, pace, batch)
             .await?
             .pop()

@@ -31,7 +31,8 @@ use crate::{
     spool::Spool,
 };
 
-const REPLY_CHARS: usize = 1_500;
+/// Room for a whole reply of 256 tokens.
+const REPLY_CHARS: usize = 2_000;
 
 pub(super) async fn run(site: &Site, spool: &Spool, round: &Round) -> anyhow::Result<Outcome> {
     round.workload.check()?;
@@ -120,13 +121,13 @@ impl Stage<'_> {
         let (batch, mut texts) =
             (Batch { positions, ask: workload.into(), keeps_text: is_graded }, BTreeMap::new());
         let mut span = (u64::MAX, 0);
-        let mut keep = |Exchange { mut sample, text }| {
+        let mut keep = |Exchange { mut sample, text, counters }| {
             span = (span.0.min(sample.sent_ns.unwrap_or(u64::MAX)), span.1.max(sample.ended_ns));
             let answer =
                 answers.get(sample.request as usize).filter(|_| sample.error_kind.is_none());
             sample.grade = answer.map(|answer| gsm8k::grade(&text, *answer, sample.hit_a_limit()));
             if sample.request < REPLIES_KEPT {
-                texts.insert(sample.request, text::shorten(&text, REPLY_CHARS));
+                texts.insert(sample.request, (text::shorten(&text, REPLY_CHARS), counters));
             }
             sample
         };
@@ -138,8 +139,9 @@ impl Stage<'_> {
             .then(|| (Duration::from_nanos(span.0), Duration::from_nanos(span.1)));
         let window = Window { origin: summary.start.unwrap_or_else(Instant::now), measured };
 
-        let reply =
-            |(request, prompt)| Some(Reply { request, prompt, text: texts.remove(&request)? });
+        let reply = |(request, prompt)| {
+            texts.remove(&request).map(|(text, counters)| Reply { request, prompt, text, counters })
+        };
         let report = RoundReport {
             facts,
             neighbours,

@@ -21,13 +21,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         .print(&json!({"agents": agents.iter().map(as_json).collect::<Vec<_>>()}), || draw(&agents))
 }
 
-fn as_json(AgentStatus { agent, online, last_seen_ms, run }: &AgentStatus) -> Value {
+fn as_json(AgentStatus { agent, online, last_seen_ms, run, task, .. }: &AgentStatus) -> Value {
     json!({
         "name": agent.name,
         "online": online,
-    "paused": agent.inventory.paused,
+        "paused": agent.inventory.paused,
         "last_seen_at": render::timestamp(*last_seen_ms),
         "run": run,
+        "task": task,
         "labels": agent.labels,
         "version": agent.version,
         "hardware": agent.hardware,
@@ -40,7 +41,7 @@ fn draw(agents: &[AgentStatus]) -> String {
     }
     let mut table = Table::new("<<<<");
     table.row(["agent", "state", "machine", "labels"]);
-    for AgentStatus { agent, online, last_seen_ms, run } in agents {
+    for AgentStatus { agent, online, last_seen_ms, run, .. } in agents {
         let state = match (online, run) {
             (false, _) => format!("offline since {}", render::local_time(*last_seen_ms)),
             (true, Some(run)) => format!("running {run}"),
@@ -49,7 +50,7 @@ fn draw(agents: &[AgentStatus]) -> String {
         };
         let labels: Vec<_> =
             agent.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        table.row([&agent.name, &state, &render::machine(&agent.hardware), &labels.join(" ")]);
+        table.row([&agent.name, &state, &agent.hardware.describe(), &labels.join(" ")]);
     }
     table.draw()
 }

@@ -145,7 +145,7 @@ impl Args {
         url: url::Url,
     ) -> anyhow::Result<(&'static str, url::Url, String)> {
         // In a fleet the address is the agent's to reach, and may mean another server here.
-        if self.submission.fleet.login()?.is_some() {
+        if self.submission.start.fleet.login()?.is_some() {
             let name = self
                 .model
                 .clone()

@@ -8,7 +8,7 @@ use regatta_shared::{
 
 use crate::{
     plan_text::{Edits, PlanText},
-    render::{Format, Table, paragraph, results::shape},
+    render::{Format, Table, paragraph},
     session::{Fleet, Session},
 };
 
@@ -37,7 +37,7 @@ fn draw(spec: &RunSpec, preview: &Preview, notices: &[String]) -> String {
     let (jobs, rounds) = (counted(preview.jobs.len(), "job"), counted(spec.rounds, "round"));
     let mut page = paragraph("", &format!("{}: {jobs} of {rounds}", spec.name)) + "\n";
     for workload in &spec.workloads {
-        page += &paragraph("", &format!("{}: {}", workload.name, shape(workload)));
+        page += &paragraph("", &format!("{}: {}", workload.name, workload.describe()));
         page += &paragraph("  ", &workload.digest().to_string());
     }
 

@@ -2,26 +2,39 @@
 
 mod agent;
 mod agents;
+mod baseline;
 mod bench;
 mod cache;
 mod cancel;
+mod capacity;
 mod check;
 mod compare;
+mod completions;
 mod coordinator;
+mod dashboard;
 mod engine;
 mod estimate;
+mod export;
+mod gate;
+mod history;
+mod import;
 mod init;
 mod login;
 mod logs;
 mod pause;
 mod plans;
 mod probe;
+mod publish;
 mod quickstart;
+mod rerun;
 mod retry;
 mod run;
 mod runs;
 mod show;
 mod token;
+mod tune;
+mod tunings;
+mod void;
 
 use std::process::ExitCode;
 
@@ -30,7 +43,7 @@ use std::process::ExitCode;
 #[command(
     version,
     after_help = "Start with `regatta quickstart`.\n\n\
-        Exit codes: 0 done, 1 a job or the operation failed, 2 bad usage or input.\n\
+        Exit codes: 0 done, 1 a job or the operation failed, 2 bad usage or input, 3 a gate failed.\n\
         REGATTA_HOME holds results; REGATTA_CACHE holds engines and models."
 )]
 pub(crate) struct Cli {
@@ -59,6 +72,28 @@ enum Command {
     Show(show::Args),
     /// Set results against a baseline, with a verdict on each
     Compare(compare::Args),
+    /// Look at results in a browser
+    Dashboard(dashboard::Args),
+    /// Find the best of a plan's settings, and promote it if it really is
+    Tune(tune::Args),
+    /// List tunings, or show one's decision table
+    Tunings(tunings::Args),
+    /// Find how much load each machine takes
+    Capacity(capacity::Args),
+    /// Show how a run's cases have fared over time
+    History(history::Args),
+    /// Set or list the results to beat
+    Baseline(baseline::Args),
+    /// For CI: exit 3 if a run is slower than its baseline
+    Gate(gate::Args),
+    /// Set a result aside, with a reason
+    Void(void::Args),
+    /// Store other tools' results, or another Regatta's archive
+    Import(import::Args),
+    /// Write a run as CSV, JSON, Markdown, a page or an archive
+    Export(export::Args),
+    /// Submit a result to LocalMaxxing
+    Publish(publish::Args),
     /// Project a run's decode speed onto hardware that you do not have
     Estimate(estimate::Args),
     /// List runs, newest first
@@ -69,6 +104,8 @@ enum Command {
     Cancel(cancel::Args),
     /// Run the rounds that a run lacks, after an agent was away or it was cancelled
     Retry(retry::Args),
+    /// Repeat a run exactly as it was frozen
+    Rerun(rerun::Args),
     /// List the agents
     Agents(agents::Args),
     /// Show this machine's hardware
@@ -93,6 +130,8 @@ enum Command {
     /// Make, list and revoke a fleet's tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Print a shell's completions
+    Completions(completions::Args),
 }
 
 impl Cli {
@@ -110,6 +149,19 @@ impl Cli {
             Command::Bench(args) => return bench::run(args).await,
             Command::Run(args) => return run::run(args).await,
             Command::Retry(args) => return retry::run(args).await,
+            Command::Rerun(args) => return rerun::run(args).await,
+            Command::Tune(args) => return tune::run(args).await,
+            Command::Capacity(args) => return capacity::run(args).await,
+            Command::Gate(args) => return gate::run(args).await,
+            Command::Import(args) => return import::run(args).await,
+            Command::Baseline(args) => baseline::run(args).await,
+            Command::Dashboard(args) => dashboard::run(args).await,
+            Command::Export(args) => export::run(args).await,
+            Command::History(args) => history::run(args).await,
+            Command::Publish(args) => publish::run(args).await,
+            Command::Tunings(args) => tunings::run(args).await,
+            Command::Void(args) => void::run(args).await,
+            Command::Completions(args) => completions::run(args),
             Command::Login(args) => login::run(args).await,
             Command::Logout => login::out(),
             Command::Check(args) => check::run(args).await,

@@ -1,48 +1,29 @@
 use std::process::ExitCode;
 
 use regatta_proto::v1;
-use regatta_shared::text::{Invalid, counted};
-use serde_json::json;
+use regatta_shared::text::counted;
 
-use crate::{
-    render::{self, Format},
-    session::{Fleet, Session},
-};
+use super::run::Start;
+use crate::{render, session::Session};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta retry latest")]
 pub(super) struct Args {
     /// A run's id, the start of it, or `latest`
     #[arg(default_value = "latest")]
     run: String,
-    /// Return at once. It needs a coordinator
-    #[arg(long)]
-    detach: bool,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    fleet: Fleet,
+    start: Start,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let session = Session::open(&args.fleet).await?;
-    let retry = async {
-        let v1::RetryRunResponse { run, jobs } =
-            session.call(session.runs().retry_run(v1::RetryRunRequest { run: args.run })).await?;
+pub(super) async fn run(Args { run, start }: Args) -> anyhow::Result<ExitCode> {
+    let retry = async |session: &Session| {
+        let queued = session.call(session.runs().retry_run(v1::RetryRunRequest { run })).await?;
         render::note(&format!(
             "{} with rounds missing that can be run again.",
-            counted(jobs, "job")
+            counted(queued.jobs, "job")
         ));
-        Ok(run)
+        Ok(queued.run)
     };
-    match (args.detach, session.is_local()) {
-        (false, _) => super::run::see_through(&session, retry, &args.format).await,
-        (true, true) => {
-            Err(Invalid::new("--detach needs a coordinator, as a local run ends with its command")
-                .into())
-        }
-        (true, false) => {
-            let run = retry.await?;
-            args.format.print(&json!({"run": run}), || run.clone()).map(|()| ExitCode::SUCCESS)
-        }
-    }
+    start.see_through(retry).await
 }

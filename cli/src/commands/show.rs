@@ -90,9 +90,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 
 pub(super) async fn print(session: &Session, run: &str, format: &Format) -> anyhow::Result<Status> {
     let run = session.run(run).await?;
-    let request =
-        v1::CompareRunsRequest { runs: vec![run.summary.run.clone()], ..Default::default() };
-    let comparisons = session.compare(request).await?;
+    let comparisons: Vec<_> = read(session.compare(&run.summary.run).await?.comparisons)?;
     format.print(&Report::new(&run, &comparisons), || render::results::draw(&run, &comparisons))?;
     Ok(run.summary.status)
 }

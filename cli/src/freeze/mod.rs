@@ -78,6 +78,7 @@ impl PlanText {
             devices,
             side_by_side,
             guard,
+            spread: false,
             plan: self.text.clone(),
         };
         spec.check()?;

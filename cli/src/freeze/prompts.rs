@@ -11,6 +11,7 @@ use regatta_agent::provision::{self, hub};
 use regatta_shared::{
     digest::Digest,
     limits,
+    localmaxxing::Canonical,
     machine::Progress,
     model::ModelFile,
     plan::{Listing, Located, PlannedWorkload, Reference},
@@ -20,7 +21,9 @@ use regatta_shared::{
 use tempfile::NamedTempFile;
 
 use super::{Freezer, blame};
-use crate::{follow, render};
+use crate::{follow, localmaxxing::Site, render};
+
+const MOST_CANONICAL: u32 = 100;
 
 impl Freezer<'_> {
     pub(super) async fn workload(&mut self, planned: PlannedWorkload) -> anyhow::Result<Workload> {
@@ -40,6 +43,18 @@ impl Freezer<'_> {
             }
             Some(Listing::Repeated(prompt)) => {
                 write(vec![prompt.clone(); requests.value as usize])?
+            }
+            Some(Listing::Canonical(id)) => {
+                let prompt = Canonical::find(&Site::new()?.context().await?, &id.value)
+                    .map_err(|error| id.error(error))?;
+                if requests.value > MOST_CANONICAL {
+                    return Err(requests
+                        .error(format!(
+                            "one canonical prompt is sent at most {MOST_CANONICAL} times"
+                        ))
+                        .into());
+                }
+                (write(prompt.prompts(requests.value))?.0, Some(prompt.dataset()))
             }
             Some(Listing::Dataset { place, sha256 }) => {
                 let (count, dataset) =
@@ -92,7 +107,7 @@ impl Freezer<'_> {
         if skipped > 0 {
             render::note(&render::safe(&format!("{name}: {passed_over}.")));
         }
-        Ok((taken, Dataset { origin, skipped }))
+        Ok((taken, Dataset { origin, skipped, ..Dataset::default() }))
     }
 
     /// Where a data set is on this machine, and what to call it.

@@ -2,10 +2,11 @@
 
 use regatta_shared::{
     compare::{Comparison, Side},
+    ranking::{Place, Ranking},
     text::figure,
 };
 
-use super::paragraph;
+use super::{Table, UNKNOWN, maybe, paragraph};
 
 /// Comparisons that stand by themselves, so each names its sides in full.
 pub(crate) fn draw(comparisons: &[Comparison]) -> String {
@@ -29,6 +30,7 @@ pub(crate) fn draw(comparisons: &[Comparison]) -> String {
             paragraph("baseline:  ", &name(&it.baseline)),
             paragraph("candidate: ", &name(&it.candidate)),
             paragraph("differs:   ", &differences),
+            paragraph("work:      ", &work(it)),
             sentence(it, "the candidate", "the baseline"),
         ]
         .concat()
@@ -36,7 +38,41 @@ pub(crate) fn draw(comparisons: &[Comparison]) -> String {
     comparisons.iter().map(draw).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn sentence(comparison: &Comparison, candidate: &str, baseline: &str) -> String {
+fn work(Comparison { baseline_work, candidate_work, .. }: &Comparison) -> String {
+    if baseline_work == candidate_work {
+        return format!("the same: {baseline_work}");
+    }
+    format!("{baseline_work}; the candidate's: {candidate_work}")
+}
+
+pub(crate) fn ranking(ranking: &Ranking) -> String {
+    let kind = match ranking.differences.join(", ") {
+        what if what.is_empty() => "repeats of one case".to_owned(),
+        what if ranking.whole_stacks => format!("whole stacks, as they differ in {what}"),
+        _ => "hardware alone".to_owned(),
+    };
+    let has_costs = ranking.places.iter().any(|place| place.cost.is_some());
+    let mut table = Table::new("><<<<>>");
+    let costs = has_costs.then_some("cost/M tokens");
+    table.row(
+        ["", "job", "agent", "model", "engine", ranking.metric.as_str()].into_iter().chain(costs),
+    );
+    for Place { rank, side, values, intervals, cost, .. } in &ranking.places {
+        let spread = intervals.get(&ranking.metric).map(super::spread).unwrap_or_default();
+        let cells = [
+            rank.map_or(UNKNOWN.to_owned(), |rank| rank.to_string()),
+            side.job.clone(),
+            super::place(&side.agent, side.device.as_deref()),
+            side.model.clone(),
+            side.engine_label.clone(),
+            format!("{}{spread:5}", maybe(values.get(&ranking.metric).copied())),
+        ];
+        table.row(cells.into_iter().chain(has_costs.then(|| maybe(*cost))));
+    }
+    paragraph("", &format!("{}: this ranks {kind}", ranking.workload)) + &table.draw()
+}
+
+pub(crate) fn sentence(comparison: &Comparison, candidate: &str, baseline: &str) -> String {
     let Comparison { metric, verdict, .. } = comparison;
     let interval = comparison.interval.map(|it| format!(" ({:.3} to {:.3})", it.low, it.high));
     let mut parts = vec![match (comparison.ratio, comparison.difference) {

@@ -7,7 +7,7 @@ use regatta_shared::{
     text::{self, figure},
 };
 
-use super::{Table, UNKNOWN, machine, paragraph};
+use super::{Table, UNKNOWN, paragraph};
 
 pub(crate) fn details(result: &JobResult) -> String {
     let facts = result.engine_facts.clone().unwrap_or_default();
@@ -24,8 +24,15 @@ pub(crate) fn details(result: &JobResult) -> String {
     let version =
         [facts.version, facts.commit].into_iter().flatten().collect::<Vec<_>>().join(", commit ");
     let lines = [
-        ("machine", Some(machine(&result.hardware))),
-        ("snapshot", Some(result.hardware.snapshot.clone())),
+        ("machine", result.machine()),
+        ("void", result.void.clone()),
+        (
+            "imported",
+            result.imported.as_ref().map(|it| format!("from {}, by {}", it.file, it.tool)),
+        ),
+        ("settings", result.imported.as_ref().map(|it| settings::describe(&it.settings))),
+        ("figures", result.imported.as_ref().map(|it| settings::describe(&it.figures))),
+        ("snapshot", result.hardware.as_ref().map(|it| it.snapshot.clone())),
         (
             "retried",
             (result.lost_attempts > 0).then(|| {
@@ -64,7 +71,10 @@ pub(crate) fn details(result: &JobResult) -> String {
         ("variables", Some(settings::describe(&result.env))),
         ("command", facts.command),
         ("canary", result.canary.as_ref().map(|canary| format!("{} passed", canary.passed))),
-        ("data set", result.workload_spec.dataset.as_ref().map(|dataset| dataset.origin.clone())),
+        (
+            "data set",
+            result.workload_spec.as_ref().and_then(|it| Some(it.dataset.as_ref()?.origin.clone())),
+        ),
         ("workload", Some(result.workload_digest.to_string())),
         ("input", result.input_digest.map(|digest| digest.to_string())),
         (
@@ -120,9 +130,12 @@ fn metrics(result: &JobResult) -> String {
             .get(metric)
             .map(|it| format!("{}-{}", own(metric, it.low), own(metric, it.high)));
         let spread = match result.metrics.get(metric) {
-            Some(Figure::Distribution(it)) => {
-                [shown(it.mean), shown(it.p90), shown(it.p99), it.count.to_string()]
-            }
+            Some(Figure::Distribution(it)) => [
+                shown(it.mean),
+                shown(it.p90),
+                shown(it.p99),
+                it.count.map_or(UNKNOWN.to_owned(), |it| it.to_string()),
+            ],
             _ => Default::default(),
         };
         let start = [

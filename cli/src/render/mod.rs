@@ -2,18 +2,20 @@
 
 pub(crate) mod comparison;
 pub(crate) mod identity;
+pub(crate) mod imported;
 pub(crate) mod results;
 mod table;
+pub(crate) mod tuning;
 
 use std::io::{self, Write as _};
 
-use regatta_shared::{hardware::Hardware, text};
+use regatta_shared::{stats::Interval, text};
 use serde::Serialize;
 
 pub(crate) use self::table::Table;
 
 const WIDTH: usize = 100;
-const UNKNOWN: &str = "-";
+pub(crate) const UNKNOWN: &str = "-";
 
 /// Chooses between output for people and for programs.
 #[derive(clap::Args)]
@@ -74,18 +76,14 @@ pub(crate) fn place(agent: &str, device: Option<&str>) -> String {
     device.map_or(agent.to_owned(), |device| format!("{agent} {device}"))
 }
 
-/// A machine in a line: its CPU, memory and GPUs.
-pub(crate) fn machine(hardware: &Hardware) -> String {
-    let cpu = hardware.cpu.model.as_deref().unwrap_or(&hardware.arch);
-    let cores = text::counted(hardware.cpu.logical_cores, "core");
-    let usable: Vec<_> = hardware.gpus().collect();
-    let gpus = usable.chunk_by(|a, b| a.name == b.name).map(|same| match same.len() {
-        1 => format!(", {}", same[0].name),
-        count => format!(", {count} x {}", same[0].name),
-    });
-    format!(
-        "{cpu}, {cores}, {}{}",
-        hardware.memory.total_bytes.map_or(UNKNOWN.to_owned(), text::bytes),
-        gpus.collect::<String>()
-    )
+pub(crate) fn maybe(value: Option<f64>) -> String {
+    value.map_or(UNKNOWN.to_owned(), text::figure)
+}
+
+/// An interval is even about its estimate in ratio, so a wide one reads better as a factor.
+pub(crate) fn spread(interval: &Interval) -> String {
+    match interval.high / interval.estimate {
+        factor if factor > 2.0 => format!(" ±{:.0}x", factor.min(99.0)),
+        factor => format!(" ±{:.0}%", (100.0 * (factor - 1.0)).ceil()),
+    }
 }

@@ -5,12 +5,12 @@ use regatta_shared::{
     metrics::{Metric, Source},
     result::JobResult,
     run::Status,
-    text::{self, counted, figure},
+    text::{self, figure},
     warning::Warning,
-    workload::{ArrivalKind, Cache, Kind, Prompts, Workload},
+    workload::Kind,
 };
 
-use super::{Table, UNKNOWN, comparison, paragraph};
+use super::{Table, UNKNOWN, comparison, imported, paragraph};
 use crate::session::Run;
 
 type Column = (Metric, &'static str, &'static str);
@@ -22,11 +22,11 @@ const DECODE: Column = (Metric::Decode, "decode", "tok/s");
 const THROUGHPUT: Column = (Metric::OutputThroughput, "throughput", "tok/s");
 const ACCURACY: Column = (Metric::Accuracy, "accuracy", "% (95% interval)");
 
-fn columns(kind: Kind) -> &'static [Column] {
+fn columns(kind: Option<Kind>) -> &'static [Column] {
     match kind {
-        Kind::Serving | Kind::Fixed => &[LOAD, TTFT, PREFILL, DECODE, THROUGHPUT],
-        Kind::Native => &[PREFILL, DECODE],
-        Kind::Accuracy => &[ACCURACY, DECODE],
+        Some(Kind::Serving | Kind::Fixed) | None => &[LOAD, TTFT, PREFILL, DECODE, THROUGHPUT],
+        Some(Kind::Native) => &[PREFILL, DECODE],
+        Some(Kind::Accuracy) => &[ACCURACY, DECODE],
     }
 }
 
@@ -34,6 +34,9 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
     let summary = &run.summary;
     let mut page =
         paragraph("", &format!("{}: run {}, {}", summary.name, summary.run, summary.status));
+    if run.results.iter().any(|result| result.imported.is_some()) {
+        return page + "\n" + &imported::draw(&run.results);
+    }
     for results in run.results.chunk_by(|a, b| a.workload == b.workload) {
         page += "\n";
         page += &section(results, comparisons);
@@ -47,13 +50,13 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
 
 fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
     let (first, names) = (&results[0], Names::new(results));
-    let mut page = paragraph("", &format!("{}: {}", first.workload, shape(&first.workload_spec)));
+    let mut page = paragraph("", &format!("{}: {}", first.workload, first.shape()));
     page += &names.common(first).map(|common| paragraph("", &common)).unwrap_or_default();
     let about = |result: &JobResult| comparisons.iter().find(|it| it.candidate.job == result.job);
 
     let measured: Vec<_> = results.iter().filter(|result| result.rounds > 0).collect();
     if !measured.is_empty() {
-        let headings = columns(first.workload_spec.kind());
+        let headings = columns(first.kind());
         let columns: Vec<_> =
             headings.iter().map(|(metric, ..)| cells(&measured, *metric)).collect();
         let mut table = Table::new(&format!("<{}", ">".repeat(headings.len() + 3)));
@@ -67,18 +70,15 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
             let is_baseline = comparisons.iter().any(|it| it.baseline.job == result.job);
             let ratio =
                 about(result).and_then(|it| it.ratio).map(|ratio| format!("{}x", figure(ratio)));
-            let status = if result.status == Status::Succeeded {
-                String::new()
-            } else {
-                format!(" ({})", result.status)
+            let status = match result.status {
+                _ if result.void.is_some() => " (void)".to_owned(),
+                Status::Succeeded => String::new(),
+                status => format!(" ({status})"),
             };
-            let requests = &result.requests;
+            let [failed, completed] =
+                [result.requests.failed, result.requests.completed].map(Option::unwrap_or_default);
             let rest = [
-                format!(
-                    "{}/{}",
-                    requests.failed,
-                    requests.failed + requests.completed + requests.cut_off
-                ),
+                format!("{failed}/{}", failed + completed + result.requests.cut_off),
                 memory(result),
                 ratio.unwrap_or(if is_baseline { "base" } else { UNKNOWN }.into()),
             ];
@@ -99,6 +99,8 @@ fn section(results: &[JobResult], comparisons: &[Comparison]) -> String {
             let baseline =
                 baseline.map_or(it.baseline.workload.clone(), |baseline| names.of(baseline));
             lines += &comparison::sentence(it, &names.of(result), &baseline);
+        } else if let Some(why) = &result.void {
+            lines += &paragraph("void: ", &format!("{}: {why}", names.of(result)));
         } else if result.status != Status::Succeeded {
             let reason =
                 result.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -136,18 +138,14 @@ fn limits(result: &JobResult) -> Option<String> {
 }
 
 /// One metric of each result, padded so that the values and the intervals both line up.
-fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
+pub(super) fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
     let spread = |result: &&JobResult| match result.intervals.get(&metric) {
         None => String::new(),
         Some(_) if metric == Metric::Load => String::new(),
         Some(it) if metric == Metric::Accuracy => {
             format!(" ({:.1} to {:.1})", 100.0 * it.low, 100.0 * it.high)
         }
-        // The interval is even about its estimate in ratio, so a wide one reads better as a factor.
-        Some(it) if it.high > 2.0 * it.estimate => {
-            format!(" ±{:.0}x", (it.high / it.estimate).min(99.0))
-        }
-        Some(it) => format!(" ±{:.0}%", (100.0 * (it.high / it.estimate - 1.0)).ceil()),
+        Some(it) => super::spread(it),
     };
     let width = results.iter().map(|result| spread(result).chars().count()).max().unwrap_or(0);
     let cell = |result: &&JobResult| {
@@ -162,41 +160,8 @@ fn cells(results: &[&JobResult], metric: Metric) -> Vec<String> {
     results.iter().map(cell).collect()
 }
 
-pub(crate) fn shape(workload: &Workload) -> String {
-    let (output, streams) = (workload.output_tokens, workload.streams());
-    match workload.prompts {
-        Prompts::Native { prompt_tokens, depth } => {
-            let (repeats, depth) = (
-                counted(workload.requests, "repeat"),
-                if depth > 0 { format!(" at depth {depth}") } else { String::new() },
-            );
-            return format!(
-                "{repeats} a round, {prompt_tokens} tokens in and {output} out{depth}, measured by the engine's own tool"
-            );
-        }
-        Prompts::Questions(_) => {
-            return format!(
-                "{}, greedy, up to {output} tokens out",
-                counted(workload.requests, "question")
-            );
-        }
-        Prompts::Listed(_) | Prompts::GeneratedTokens(_) => {}
-    }
-    let tokens = match workload.prompts.tokens() {
-        Some(input) => format!("{input} tokens in and {output} out"),
-        None => format!("up to {output} tokens out"),
-    };
-    let arrival = match (workload.arrival.kind(), workload.arrival.rate()) {
-        (kind, Some(rate)) => format!("{rate} a second ({kind})"),
-        (ArrivalKind::AllAtOnce, _) if streams == workload.requests => "all at once".to_owned(),
-        _ => format!("{streams} at a time"),
-    };
-    let cache = if workload.cache == Cache::Warm { ", warm cache" } else { "" };
-    format!("{} a round, {tokens}, {arrival}{cache}", counted(workload.requests, "request"))
-}
-
 /// Each warning once, with the results that have it.
-fn warnings(results: &[JobResult]) -> String {
+pub(super) fn warnings(results: &[JobResult]) -> String {
     let (names, mut all) = (Names::new(results), Vec::<(&Warning, Vec<&JobResult>)>::new());
     for result in results {
         for warning in &result.warnings {
@@ -235,7 +200,7 @@ impl Names {
 
     /// The rest, which they share.
     fn common(&self, result: &JobResult) -> Option<String> {
-        let agent = format!("on {} ({})", parts(result)[0], super::machine(&result.hardware));
+        let agent = format!("on {} ({})", parts(result)[0], result.machine().unwrap_or_default());
         let shared =
             [(1, result.model.clone()), (2, format!("with {}", result.engine_label)), (0, agent)];
         let shared: Vec<_> =

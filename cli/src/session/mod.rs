@@ -9,10 +9,13 @@ use std::time::Duration;
 use anyhow::Context as _;
 use regatta_proto::{
     Connection,
-    v1::{self, fleet_service_client::FleetServiceClient, run_service_client::RunServiceClient},
+    v1::{
+        self, exchange_service_client::ExchangeServiceClient,
+        fleet_service_client::FleetServiceClient, result_service_client::ResultServiceClient,
+        run_service_client::RunServiceClient, tuning_service_client::TuningServiceClient,
+    },
 };
 use regatta_shared::{
-    compare::Comparison,
     machine::AgentStatus,
     preview::Preview,
     result::JobResult,
@@ -89,6 +92,18 @@ impl Session {
         RunServiceClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
     }
 
+    pub(crate) fn results(&self) -> ResultServiceClient<Connection> {
+        ResultServiceClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    pub(crate) fn tunings(&self) -> TuningServiceClient<Connection> {
+        TuningServiceClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    pub(crate) fn exchange(&self) -> ExchangeServiceClient<Connection> {
+        ExchangeServiceClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
     /// A call's answer, within a time limit and with its failure in words.
     pub(crate) async fn call<T>(
         &self,
@@ -132,11 +147,10 @@ impl Session {
         read(self.call(self.runs().preview_run(request)).await?)
     }
 
-    pub(crate) async fn compare(
-        &self,
-        request: v1::CompareRunsRequest,
-    ) -> anyhow::Result<Vec<Comparison>> {
-        read(self.call(self.runs().compare_runs(request)).await?.comparisons)
+    /// Each result of one run against the first that has its workload.
+    pub(crate) async fn compare(&self, run: &str) -> anyhow::Result<v1::CompareRunsResponse> {
+        let request = v1::CompareRunsRequest { runs: vec![run.to_owned()], ..Default::default() };
+        self.call(self.runs().compare_runs(request)).await
     }
 
     pub(crate) async fn cancel(&self, run: &str) -> anyhow::Result<RunSummary> {
@@ -152,7 +166,9 @@ impl Session {
         );
         let mut page_token = String::new();
         loop {
-            let page = self.call(fleet.list_agents(v1::ListAgentsRequest { page_token })).await?;
+            let page = self
+                .call(fleet.list_agents(v1::ListAgentsRequest { page_token, ..Default::default() }))
+                .await?;
             agents.extend(read::<Vec<_>, _>(page.agents)?);
             page_token = page.next_page_token;
             if page_token.is_empty() {

@@ -1,8 +1,8 @@
 use regatta_proto::v1::{self, artifact_service_server::ArtifactService};
-use tokio::{io::AsyncReadExt as _, time::timeout};
-use tonic::{Request, Response, Status, Streaming};
+use tokio::io::AsyncReadExt as _;
+use tonic::{Request, Response, Streaming};
 
-use super::{Reply, STALL, Stream, read, stream};
+use super::{Reply, Stream, next, read, stream};
 use crate::{Coordinator, auth::Caller, error::Error};
 
 const PIECE_BYTES: usize = 512 << 10;
@@ -50,9 +50,4 @@ impl ArtifactService for Coordinator {
             }
         })
     }
-}
-
-async fn next<T>(pieces: &mut Streaming<T>) -> Result<Option<T>, Status> {
-    let piece = timeout(STALL, pieces.message()).await;
-    piece.map_err(|_| Status::deadline_exceeded("the upload stalled"))?
 }

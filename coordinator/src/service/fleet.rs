@@ -1,9 +1,9 @@
 use regatta_proto::v1::{self, fleet_service_server::FleetService};
-use regatta_shared::wire::Wire as _;
+use regatta_shared::{token::Role, version::VERSION, wire::Wire as _};
 use tonic::{Request, Response};
 
 use super::{Reply, read};
-use crate::Coordinator;
+use crate::{Coordinator, auth::Caller};
 
 const AGENTS_A_PAGE: usize = 100;
 
@@ -13,11 +13,21 @@ impl FleetService for Coordinator {
         &self,
         request: Request<v1::ListAgentsRequest>,
     ) -> Reply<v1::ListAgentsResponse> {
-        let after: String = read(request.into_inner().page_token)?;
-        let agents = self.store.agents(&after, AGENTS_A_PAGE).await?;
+        let request = request.into_inner();
+        let (after, search): (String, String) = (read(request.page_token)?, read(request.search)?);
+        let agents = self.store.agents(&after, &search, AGENTS_A_PAGE).await?;
+        let (total, online) = self.store.count_agents().await?;
         let last = agents.get(AGENTS_A_PAGE - 1).map(|status| status.agent.name.clone());
         let (agents, next_page_token) = (agents.into_wire(), last.unwrap_or_default());
-        Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token }))
+        Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token, total, online }))
+    }
+
+    async fn get_caller(
+        &self,
+        request: Request<v1::GetCallerRequest>,
+    ) -> Reply<v1::GetCallerResponse> {
+        let role = Caller::of(&request).token.map_or(Role::Admin, |token| token.role).to_string();
+        Ok(Response::new(v1::GetCallerResponse { role, version: VERSION.to_owned() }))
     }
 
     async fn list_tokens(

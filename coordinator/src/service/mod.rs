@@ -2,25 +2,34 @@
 
 mod agent;
 mod artifact;
+mod compare;
+mod exchange;
 mod fleet;
 mod link;
+mod result;
 mod run;
+mod submission;
+mod tuning;
 
 use std::time::Duration;
 
 use regatta_proto::v1::{
     agent_service_server::AgentServiceServer, artifact_service_server::ArtifactServiceServer,
-    fleet_service_server::FleetServiceServer, run_service_server::RunServiceServer,
+    exchange_service_server::ExchangeServiceServer, fleet_service_server::FleetServiceServer,
+    result_service_server::ResultServiceServer, run_service_server::RunServiceServer,
+    tuning_service_server::TuningServiceServer,
 };
-use regatta_shared::wire::Wire;
-use tokio::sync::mpsc;
+use regatta_shared::{text::Invalid, wire::Wire};
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Response, Status, service::Routes};
+use tonic::{Response, Status, Streaming, service::Routes};
 
 use crate::{Coordinator, auth::Caller, error::Error};
 
 /// How long a stream waits for a peer that neither sends nor reads.
 const STALL: Duration = Duration::from_secs(120);
+/// The results of one import come in one message. Any other is held to gRPC's usual 4 MiB.
+const IMPORT_BYTES: usize = 32 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
@@ -36,12 +45,35 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
         .add_service(reflection().build_v1alpha()?)
         .add_service(AgentServiceServer::new(coordinator.clone()))
         .add_service(ArtifactServiceServer::new(coordinator.clone()))
+        .add_service(
+            ExchangeServiceServer::new(coordinator.clone()).max_decoding_message_size(IMPORT_BYTES),
+        )
+        .add_service(ResultServiceServer::new(coordinator.clone()))
+        .add_service(TuningServiceServer::new(coordinator.clone()))
         .add_service(FleetServiceServer::new(coordinator.clone()))
         .add_service(RunServiceServer::new(coordinator.clone())))
 }
 
 fn read<T: Wire<W>, W>(wire: W) -> Result<T, Error> {
     Ok(T::from_wire(wire)?)
+}
+
+async fn next<T>(pieces: &mut Streaming<T>) -> Result<Option<T>, Status> {
+    let piece = timeout(STALL, pieces.message()).await;
+    piece.map_err(|_| Status::deadline_exceeded("the upload stalled"))?
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Invalid::new(message).into()
+}
+
+/// Where a page starts. An empty token is the first page's.
+fn page_start(token: &str) -> Result<usize, Error> {
+    if token.is_empty() {
+        Ok(0)
+    } else {
+        token.parse::<u32>().map(|it| it as usize).map_err(|_| invalid("that is not a page token"))
+    }
 }
 
 /// The sending end of a streamed reply.

@@ -2,32 +2,20 @@ use std::{collections::BTreeSet, time::Duration};
 
 use regatta_proto::v1::{self, run_service_server::RunService};
 use regatta_shared::{
-    compare::{self, Options},
     estimate::Target,
     jobs, limits,
-    machine::AgentStatus,
     preview::Preview,
-    run::{self, RunSpec},
-    selector,
-    text::Invalid,
-    version::{VERSION, series},
     wire::{self, Wire as _},
 };
 use tokio::time::{Instant, timeout};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
-use super::{Reply, Stream, read, stream};
-use crate::{
-    Coordinator,
-    auth::Caller,
-    error::{Error, Result},
-};
+use super::{Reply, Stream, page_start, read, stream, submission::checked};
+use crate::{Coordinator, auth::Caller, error::Error};
 
 const RESULTS_A_PAGE: usize = 100;
 const RUNS_A_PAGE: usize = 20;
 const MOST_RUNS_A_PAGE: usize = 500;
-const MOST_RUNS_COMPARED: usize = 50;
-const MOST_LOOKED_UP: usize = 16;
 /// Progress wakes nobody, so a watcher looks this often.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// An unchanged state is sent again this often, so that both ends notice a dead connection.
@@ -44,9 +32,9 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::PreviewRunRequest>,
     ) -> Reply<v1::PreviewRunResponse> {
-        let spec = checked(request.into_inner().spec)?;
-        let fleet = self.fleet(&spec).await?;
-        let agents = selector::select(&spec.agents, &fleet).map_err(Error::from)?;
+        let spec = checked(request.into_inner().spec, None)?;
+        let agents = self.agents_for(&spec).await?;
+        let agents = Vec::from_iter(&agents);
         let jobs = jobs::expand(&spec, &agents).map_err(Error::from)?;
         Ok(Response::new(Preview::new(&spec, &jobs, &agents).into_wire()))
     }
@@ -55,25 +43,28 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::SubmitRunRequest>,
     ) -> Reply<v1::SubmitRunResponse> {
-        if let Some(theirs) =
-            request.get_ref().version.as_ref().filter(|it| series(it) > series(VERSION))
-        {
-            return Err(Status::failed_precondition(format!(
-                "this is Regatta {theirs} and the coordinator is {VERSION}; upgrade the coordinator"
-            )));
-        }
-        let spec = checked(request.into_inner().spec)?;
-        let fleet = self.fleet(&spec).await?;
-        let agents = selector::select(&spec.agents, &fleet).map_err(Error::from)?;
-        let models = spec.model_artifacts().filter(|_| self.local_agent.is_none());
-        for digest in spec.prompt_artifacts().chain(models).collect::<Vec<_>>() {
-            if !self.artifacts.has(digest).await? {
-                return Err(Error::NotFound(format!("upload the artifact {digest} first")).into());
-            }
-        }
-        let run = self.store.submit(&spec, &agents).await?;
-        tracing::info!(run, "a run is queued");
+        let request = request.into_inner();
+        let run = self.submit(&checked(request.spec, request.version.as_deref())?).await?;
         Ok(Response::new(v1::SubmitRunResponse { run }))
+    }
+
+    async fn repeat_run(
+        &self,
+        request: Request<v1::RepeatRunRequest>,
+    ) -> Reply<v1::RepeatRunResponse> {
+        let run = self.store.find_run(&request.get_ref().run).await?;
+        let mut spec = self.store.spec(&run).await?;
+        let mut names: Vec<_> = self
+            .store
+            .results(&run, 0, limits::JOBS)
+            .await?
+            .into_iter()
+            .map(|it| it.agent)
+            .collect();
+        let mut seen = BTreeSet::new();
+        names.retain(|name| seen.insert(name.clone()));
+        spec.agents = read(names)?;
+        Ok(Response::new(v1::RepeatRunResponse { run: self.submit(&spec).await? }))
     }
 
     async fn watch_run(
@@ -136,11 +127,10 @@ impl RunService for Coordinator {
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::GetRunResponse> {
         let request = request.into_inner();
         let run = self.store.find_run(&request.run).await?;
-        let (from, plan) = match request.page_token.as_str() {
-            "" => (0, self.store.spec(&run).await?.plan),
-            token => {
-                (token.parse().map_err(|_| invalid("that is not a page token"))?, String::new())
-            }
+        let from = page_start(&request.page_token)?;
+        let plan = match from {
+            0 => self.store.spec(&run).await.map(|spec| spec.plan).unwrap_or_default(),
+            _ => String::new(),
         };
         // The summary comes first, so that results are never older than a status that says "ended".
         let summary = self.store.summary(&run).await?.into_wire();
@@ -154,22 +144,7 @@ impl RunService for Coordinator {
         &self,
         request: Request<v1::CompareRunsRequest>,
     ) -> Reply<v1::CompareRunsResponse> {
-        let request = request.into_inner();
-        let options = Options::new(read(request.metric)?, request.margin).map_err(Error::from)?;
-        if !(1..=MOST_RUNS_COMPARED).contains(&request.runs.len()) {
-            return Err(invalid(format!("name 1 to {MOST_RUNS_COMPARED} runs")).into());
-        }
-        let mut runs = Vec::new();
-        for name in &request.runs {
-            let run = self.store.find_run(name).await?;
-            if runs.iter().any(|(other, _)| *other == run) {
-                return Err(invalid(format!("run {run} is named twice")).into());
-            }
-            let results = self.store.results(&run, 0, limits::JOBS).await?;
-            runs.push((run, results));
-        }
-        let comparisons = compare::compare(&runs, options).into_wire();
-        Ok(Response::new(v1::CompareRunsResponse { comparisons }))
+        Ok(Response::new(self.compare(request.into_inner()).await?))
     }
 
     async fn estimate_run(
@@ -181,9 +156,9 @@ impl RunService for Coordinator {
             Target::new(request.device.as_deref(), request.bandwidth_gb_s).map_err(Error::from)?;
         let run = self.store.find_run(&request.run).await?;
         let results = self.store.results(&run, 0, limits::JOBS).await?;
-        let succeeded = results.iter().filter(|result| result.status == run::Status::Succeeded);
+        let succeeded = results.iter().filter(|result| result.counts());
         let estimates: Vec<_> =
-            succeeded.map(|result| target.estimate(&run, result, request.active_bytes)).collect();
+            succeeded.map(|result| target.estimate(result, request.active_bytes)).collect();
         Ok(Response::new(v1::EstimateRunResponse {
             device: target.name,
             peak: target.peak.into_wire(),
@@ -252,35 +227,4 @@ impl RunService for Coordinator {
             Ok(())
         })
     }
-}
-
-impl Coordinator {
-    /// The agents that a run may use.
-    async fn fleet(&self, spec: &RunSpec) -> Result<Vec<AgentStatus>> {
-        // A few agents that are named can be had without reading a large fleet.
-        let names: Option<BTreeSet<_>> =
-            spec.agents.iter().map(|selector| selector.name()).collect();
-        let (names, mut fleet) =
-            (names.filter(|it| it.len() <= MOST_LOOKED_UP).unwrap_or_default(), Vec::new());
-        for name in &names {
-            fleet.extend(self.store.agent(name).await?);
-        }
-        if names.is_empty() || fleet.len() < names.len() {
-            fleet = self.store.agents("", usize::MAX).await?;
-        }
-        if let Some(local) = &self.local_agent {
-            fleet.retain(|status| status.agent.name == *local);
-        }
-        Ok(fleet)
-    }
-}
-
-fn checked(spec: Option<v1::RunSpec>) -> Result<RunSpec> {
-    let spec: RunSpec = read(spec)?;
-    spec.check()?;
-    Ok(spec)
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Invalid::new(message).into()
 }

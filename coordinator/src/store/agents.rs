@@ -58,37 +58,57 @@ impl Store {
         Ok(())
     }
 
-    /// Up to `limit` agents whose names come after `after`.
-    pub(crate) async fn agents(&self, after: &str, limit: usize) -> Result<Vec<AgentStatus>> {
-        self.agents_from(after, after, limit).await
+    /// Up to `limit` agents whose names come after `after` and have `search` in them.
+    pub(crate) async fn agents(
+        &self,
+        after: &str,
+        search: &str,
+        limit: usize,
+    ) -> Result<Vec<AgentStatus>> {
+        self.agents_from(after, after, search, limit).await
     }
 
     pub(crate) async fn agent(&self, name: &str) -> Result<Option<AgentStatus>> {
-        Ok(self.agents_from(name, "", 1).await?.pop().filter(|found| found.agent.name == name))
+        Ok(self.agents_from(name, "", "", 1).await?.pop().filter(|found| found.agent.name == name))
+    }
+
+    /// How many there are, and how many are online.
+    pub(crate) async fn count_agents(&self) -> Result<(u32, u32)> {
+        let query = self.sql(
+        "SELECT COUNT(*) AS total, COUNT(CASE WHEN link IS NOT NULL AND seen_ms >= {now} - $1 THEN 1 END) AS online
+             FROM agents",
+    );
+        let row = query.bind(bigint(SILENCE.as_millis())).fetch_one(&self.pool).await?;
+        Ok((row.number("total")?, row.number("online")?))
     }
 
     async fn agents_from(
         &self,
         first: &str,
         except: &str,
+        search: &str,
         limit: usize,
     ) -> Result<Vec<AgentStatus>> {
-        let rows = self
-            .sql(
-                "SELECT a.agent, a.seen_ms,
-                    (SELECT MIN(run) FROM attempts WHERE agent = a.name AND state = 'running') AS run,
-                    CASE WHEN a.link IS NOT NULL AND a.seen_ms >= {now} - $3 THEN 1 ELSE 0 END AS online
-                 FROM agents a WHERE a.name >= $1 AND a.name <> $4 ORDER BY a.name LIMIT $2",
-            )
-            .bind(first).bind(bigint(limit)).bind(bigint(SILENCE.as_millis())).bind(except)
-            .fetch_all(&self.pool)
-            .await?;
+        let query = self.sql(
+        "SELECT a.agent, a.seen_ms, r.run, r.progress, t.title,
+                CASE WHEN a.link IS NOT NULL AND a.seen_ms >= {now} - $3 THEN 1 ELSE 0 END AS online
+             FROM agents a
+             LEFT JOIN attempts r ON r.id = (SELECT MIN(id) FROM attempts WHERE agent = a.name AND state = 'running')
+             LEFT JOIN tasks t ON t.run = r.run AND t.number = r.task
+             WHERE a.name >= $1 AND a.name <> $4 AND ($5 = '' OR REPLACE(LOWER(a.name), $5, '') <> LOWER(a.name))
+             ORDER BY a.name LIMIT $2",
+    );
+        let query = query.bind(first).bind(bigint(limit)).bind(bigint(SILENCE.as_millis()));
+        let rows =
+            query.bind(except).bind(search.trim().to_lowercase()).fetch_all(&self.pool).await?;
         let status = |row: &sqlx::any::AnyRow| {
             Ok(AgentStatus {
                 agent: row.json("agent")?,
                 online: row.number::<u8>("online")? == 1,
                 last_seen_ms: row.number("seen_ms")?,
                 run: row.maybe_text("run")?,
+                task: row.maybe_text("title")?,
+                progress: row.json("progress")?,
             })
         };
         rows.iter().map(status).collect()

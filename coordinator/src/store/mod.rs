@@ -4,18 +4,24 @@
 //! and attempts always agree.
 
 mod agents;
+mod archive;
 mod artifacts;
+mod baselines;
 mod dialect;
 mod faults;
 mod gauges;
+mod imports;
 mod outcomes;
 mod queue;
+mod receipts;
 mod results;
 mod runs;
 mod samples;
+mod standings;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod tunings;
 
 use std::{path::Path, str::FromStr};
 
@@ -24,8 +30,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Any, AnyPool, AssertSqlSafe, Transaction, any::AnyArguments, query::Query};
 use tokio::sync::{broadcast, watch};
 
-pub(crate) use self::agents::SILENCE;
 use self::dialect::Dialect;
+pub(crate) use self::{
+    agents::SILENCE,
+    archive::{Restore, Row, TABLES},
+};
 use crate::error::{Error, Result};
 
 type Tx = Transaction<'static, Any>;
@@ -75,6 +84,10 @@ impl Store {
     /// A query in which `{now}` is the database's clock.
     fn sql(&self, text: &'static str) -> Query<'static, Any, AnyArguments> {
         sqlx::query(AssertSqlSafe(text.replace("{now}", self.dialect.now())))
+    }
+
+    async fn now(&self, tx: &mut Tx) -> Result<i64> {
+        self.sql("SELECT {now} AS now_ms").fetch_one(&mut **tx).await?.number("now_ms")
     }
 
     async fn begin(&self) -> Result<Tx> {

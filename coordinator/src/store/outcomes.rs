@@ -165,7 +165,7 @@ impl Store {
         .bind(job)
         .execute(&mut **tx)
         .await?;
-        Ok(())
+        self.review_standing(tx, &result).await
     }
 
     async fn rejected(

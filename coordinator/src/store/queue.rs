@@ -11,7 +11,7 @@ use regatta_shared::{
 
 use sqlx::any::AnyRow;
 
-use super::{Columns as _, Store, Tx, bigint, json, runs::job_id};
+use super::{Columns as _, Store, Tx, bigint, json};
 use crate::error::{Error, Result};
 
 /// The agent's next task: from the oldest run, in that run's order. Rounds wait for all the
@@ -39,11 +39,22 @@ const NEXT_BESIDE: &str = "
 impl Store {
     /// Stores a run with its jobs and tasks, and returns its id.
     pub(crate) async fn submit(&self, spec: &RunSpec, agents: &[&Agent]) -> Result<String> {
-        let jobs = jobs::expand(spec, agents)?;
         let mut tx = self.begin().await?;
-        let run = self.add_run(&mut tx, spec).await?;
+        let run = self.submit_in(&mut tx, spec, agents).await?;
+        self.commit_work(tx, &run).await?;
+        Ok(run)
+    }
+
+    pub(super) async fn submit_in(
+        &self,
+        tx: &mut Tx,
+        spec: &RunSpec,
+        agents: &[&Agent],
+    ) -> Result<String> {
+        let jobs = jobs::expand(spec, agents)?;
+        let run = self.add_run(tx, &spec.name, Some(spec)).await?;
         let needed = spec.prompt_artifacts().chain(spec.model_artifacts()).collect();
-        self.pin(&mut tx, &run, needed).await?;
+        self.pin(tx, &run, needed).await?;
 
         // Tasks 0, 1, ... prepare these. The rounds follow.
         let mut sources: Vec<_> = jobs.iter().filter_map(Job::preparation).collect();
@@ -52,7 +63,7 @@ impl Store {
         for (number, job) in jobs.iter().enumerate() {
             let agent = agents.iter().find(|agent| agent.name == job.agent);
             let hardware = agent.map(|agent| agent.hardware.clone()).unwrap_or_default();
-            let result = JobResult::new(job_id(&run, number), spec, job, hardware);
+            let result = JobResult::new(&run, number, spec, job, hardware);
             let preparation = sources.iter().position(|s| Some(*s) == job.preparation());
             self.sql(
                 "INSERT INTO jobs (run, number, agent, preparation, status, reason, job, result)
@@ -66,7 +77,7 @@ impl Store {
             .bind(result.reason.clone())
             .bind(json(job)?)
             .bind(json(&result)?)
-            .execute(&mut *tx)
+            .execute(&mut **tx)
             .await?;
         }
 
@@ -87,15 +98,19 @@ impl Store {
             .bind(round.map(|(_, round)| bigint(round)))
             .bind(round.map(|(job, _)| jobs[job].agent.clone()))
             .bind(title).bind(round.and_then(|(job, _)| jobs[job].device.clone()))
-            .execute(&mut *tx)
+            .execute(&mut **tx)
             .await?;
         }
-        self.commit_work(tx, &run).await?;
         Ok(run)
     }
 
     /// Ids are short enough to type, so a new one may be taken.
-    async fn add_run(&self, tx: &mut Tx, spec: &RunSpec) -> Result<String> {
+    pub(super) async fn add_run(
+        &self,
+        tx: &mut Tx,
+        name: &str,
+        spec: Option<&RunSpec>,
+    ) -> Result<String> {
         for _ in 0..8 {
             let id = hex::encode(crate::random::<4>());
             let added = self
@@ -104,9 +119,9 @@ impl Store {
                      VALUES ($1, $2, {now}, {now}, $3, $4) ON CONFLICT DO NOTHING",
                 )
                 .bind(&id)
-                .bind(&spec.name)
-                .bind(json(spec)?)
-                .bind(bigint(spec.guard.wait_for_agent().as_millis()))
+                .bind(name)
+                .bind(json(&spec)?)
+                .bind(spec.map_or(0, |spec| bigint(spec.guard.wait_for_agent().as_millis())))
                 .execute(&mut **tx)
                 .await?;
             if added.rows_affected() == 1 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use regatta_shared::{
-    result::JobResult,
+    result::{JobResult, job_id},
     run::{Activity, Log, RunSpec, RunState, RunSummary, Status},
     task::RoundReport,
     telemetry::Point,
@@ -11,7 +11,7 @@ use regatta_shared::{
 };
 use sqlx::AnyExecutor;
 
-use super::{Columns as _, SILENCE, Store, bigint};
+use super::{Columns as _, SILENCE, Store, bigint, results::stored_result};
 use crate::error::{Error, Result};
 
 const LATEST: &str = "latest";
@@ -22,10 +22,6 @@ pub(crate) struct Attempt {
     pub(crate) job: Option<String>,
     /// The round that it counts for, if it does.
     pub(crate) counted_round: Option<u32>,
-}
-
-pub(super) fn job_id(run: &str, number: usize) -> String {
-    format!("{run}-{}", number + 1)
 }
 
 impl Store {
@@ -62,7 +58,9 @@ impl Store {
     }
 
     pub(super) async fn spec_in(&self, db: impl AnyExecutor<'_>, run: &str) -> Result<RunSpec> {
-        self.sql("SELECT spec FROM runs WHERE id = $1").bind(run).fetch_one(db).await?.json("spec")
+        let row = self.sql("SELECT spec FROM runs WHERE id = $1").bind(run).fetch_one(db).await?;
+        let imported = || Invalid(format!("run {run} was imported, so it has no plan"));
+        Ok(row.json::<Option<_>>("spec")?.ok_or_else(imported)?)
     }
 
     pub(crate) async fn summary(&self, run: &str) -> Result<RunSummary> {
@@ -119,7 +117,7 @@ impl Store {
     ) -> Result<Vec<JobResult>> {
         let rows = self
             .sql(
-                "SELECT status, reason, result FROM jobs WHERE run = $1 AND number >= $2
+                "SELECT status, reason, void, result FROM jobs WHERE run = $1 AND number >= $2
                  ORDER BY number LIMIT $3",
             )
             .bind(run)
@@ -127,11 +125,31 @@ impl Store {
             .bind(bigint(limit))
             .fetch_all(&self.pool)
             .await?;
-        let result = |row: &sqlx::any::AnyRow| {
-            let (status, reason) = (row.word("status")?, row.maybe_text("reason")?);
-            Ok(JobResult { status, reason, ..row.json("result")? })
-        };
-        rows.iter().map(result).collect()
+        rows.iter().map(stored_result).collect()
+    }
+
+    /// A job's run and number, from its id.
+    pub(crate) async fn find_result(&self, job: &str) -> Result<(String, usize)> {
+        let unknown = || Invalid(format!("`{job}` is not a job's id, such as 3f9a1c2e-1"));
+        let (run, number) = job.trim().rsplit_once('-').ok_or_else(unknown)?;
+        let run = self.find_run(run).await?;
+        Ok((run.clone(), self.find_job(&run, number).await?))
+    }
+
+    pub(crate) async fn result(&self, job: &str) -> Result<JobResult> {
+        let (run, number) = self.find_result(job).await?;
+        self.result_in(&self.pool, &run, bigint(number)).await
+    }
+
+    pub(super) async fn result_in(
+        &self,
+        db: impl AnyExecutor<'_>,
+        run: &str,
+        job: i64,
+    ) -> Result<JobResult> {
+        let query = self
+            .sql("SELECT status, reason, void, result FROM jobs WHERE run = $1 AND number = $2");
+        stored_result(&query.bind(run).bind(job).fetch_one(db).await?)
     }
 
     pub(crate) async fn state(&self, run: &str) -> Result<RunState> {

@@ -125,7 +125,7 @@ async fn rounds_follow_their_preparation_and_add_up_to_a_result(store: Store) {
     assert_eq!(order, ["llama-cpp", "other", "other", "llama-cpp"]);
     let (result, state) =
         (store.results(&run, 1, 1).await.unwrap().remove(0), store.state(&run).await.unwrap());
-    assert_eq!((result.requests.completed, result.headline(Metric::Ttft)), (4, Some(250.0)));
+    assert_eq!((result.requests.completed, result.headline(Metric::Ttft)), (Some(4), Some(250.0)));
     assert_eq!(result.model_sha256, Some(Digest::of("model").hex()));
     assert_eq!(
         (state.summary.status, state.tasks_done, state.tasks_total),
@@ -172,7 +172,10 @@ async fn samples_read_back_whole_and_a_repeat_is_stored_once(store: Store) {
     let (second, end) = store.samples(&attempt, next.unwrap()).await.unwrap();
     assert_eq!(([first, second].concat(), end), (samples, None));
     let result = store.results(&run, 0, 1).await.unwrap().remove(0);
-    assert_eq!((result.rounds, result.requests.completed, result.requests.failed), (1, 150, 150));
+    assert_eq!(
+        (result.rounds, result.requests.completed, result.requests.failed),
+        (1, Some(150), Some(150))
+    );
 }
 
 async fn racing_claims_give_a_task_to_one_agent(store: Store) {
@@ -285,7 +288,7 @@ async fn a_name_belongs_to_one_process_at_a_time(store: Store) {
     store.unlink("a", "1").await.unwrap();
     assert!(!store.see(&fixtures::agent("a"), "1", false).await.unwrap());
     assert!(
-        store.agents("", 9).await.unwrap()[0].online,
+        store.agents("", "", 9).await.unwrap()[0].online,
         "the old link does not take the new one down"
     );
     store.unlink("a", "3").await.unwrap();

@@ -2,17 +2,20 @@
 
 mod accuracy;
 mod likeness;
+mod pairs;
 #[cfg(test)]
 mod tests;
 
 use serde::Serialize;
 
+pub(crate) use self::likeness::{differences, obstacle};
+pub use self::pairs::{against_baselines, pairs};
+
 use crate::{
     metrics::Metric,
     result::JobResult,
-    run::Status,
     stats::{Interval, LogMean},
-    text::Invalid,
+    text::{self, Invalid},
     workload::Kind,
 };
 
@@ -49,6 +52,9 @@ pub struct Comparison {
     pub differences: Vec<String>,
     pub notes: Vec<String>,
     pub difference: Option<Interval>,
+    pub baseline_work: String,
+    pub candidate_work: String,
+    pub common_requests: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -69,6 +75,13 @@ pub struct Options {
     margin: f64,
 }
 
+/// Both sides, cut down to the requests that both completed in every round.
+pub struct Common {
+    pub baseline: JobResult,
+    pub candidate: JobResult,
+    pub requests: u32,
+}
+
 impl Options {
     pub fn new(metric: Option<Metric>, margin: Option<f64>) -> Result<Self, Invalid> {
         if let Some(metric) = metric
@@ -84,65 +97,91 @@ impl Options {
         }
         Ok(Self { metric, margin })
     }
-}
 
-/// A result, with the run that it belongs to.
-#[derive(Clone, Copy)]
-struct Entry<'a> {
-    run: &'a str,
-    result: &'a JobResult,
-}
-
-/// With one run, each result is set against the first that has its workload. With more, each
-/// result of the later runs is set against its closest match in the first. Only jobs that
-/// succeeded take part.
-pub fn compare(runs: &[(String, Vec<JobResult>)], options: Options) -> Vec<Comparison> {
-    fn entries((run, results): &(String, Vec<JobResult>)) -> impl Iterator<Item = Entry<'_>> {
-        let succeeded = results.iter().filter(|result| result.status == Status::Succeeded);
-        succeeded.map(move |result| Entry { run, result })
+    pub fn metric_for(self, result: &JobResult) -> Metric {
+        self.metric.unwrap_or(result.usual_metric())
     }
-    let Some((first, later)) = runs.split_first() else { return Vec::new() };
-    let baselines: Vec<_> = entries(first).collect();
-    let within_one_run = |candidate: &Entry<'_>| {
-        let digest = candidate.result.workload_digest;
-        let is_native = candidate.result.workload_spec.kind() == Kind::Native;
-        let measures_alike =
-            |other: &JobResult| !is_native || other.engine == candidate.result.engine;
-        let mut alike = baselines.iter().filter(|other| measures_alike(other.result));
-        let baseline = alike.find(|other| other.result.workload_digest == digest)?;
-        (baseline.result.job != candidate.result.job).then(|| judge(*baseline, *candidate, options))
-    };
-    let across_runs = |candidate: Entry<'_>| {
-        let distance = |baseline: &&Entry<'_>| {
-            let (a, b) = (baseline.result, candidate.result);
-            let differences = likeness::differences(a, b).len();
-            (a.workload_digest != b.workload_digest, differences, a.engine_label != b.engine_label)
-        };
-        Some(judge(*baselines.iter().min_by_key(distance)?, candidate, options))
-    };
-    if later.is_empty() {
-        baselines.iter().filter_map(within_one_run).collect()
-    } else {
-        later.iter().flat_map(entries).filter_map(across_runs).collect()
+
+    pub fn metric(self) -> Option<Metric> {
+        self.metric
+    }
+
+    pub fn margin(self) -> f64 {
+        self.margin
     }
 }
 
-fn judge(baseline: Entry<'_>, candidate: Entry<'_>, options: Options) -> Comparison {
-    let (a, b) = (baseline.result, candidate.result);
-    let metric = options.metric.unwrap_or(Metric::usual_for(&a.workload_spec));
+/// Whether the two may have completed different requests of one workload, which only their samples
+/// can tell.
+pub fn may_differ_in_requests(a: &JobResult, b: &JobResult) -> bool {
+    let has_gaps = |it: &JobResult| {
+        it.requests.failed > Some(0) || it.requests.cut_off + it.requests.unsent > 0
+    };
+    let is_timed = matches!(a.kind(), Some(Kind::Serving | Kind::Fixed));
+    is_timed && a.workload_digest == b.workload_digest && (has_gaps(a) || has_gaps(b))
+}
+
+/// For sides that completed different requests. A figure for each request is compared on those that
+/// both did. Throughput is of the whole round, so it has no such part.
+pub fn judge_on_common(
+    a: &JobResult,
+    b: &JobResult,
+    common: &Common,
+    options: Options,
+) -> Comparison {
+    let (whole, count) = (judge(a, b, options), common.requests);
+    let most = [a, b]
+        .map(|it| it.requests.completed.unwrap_or(0) as f64 / f64::from(it.rounds))
+        .into_iter()
+        .fold(0.0, f64::max);
+    let is_slight = f64::from(count) >= (1.0 - likeness::REQUESTS_TOLERANCE) * most;
+    let cannot = "the sides completed different requests, so throughput cannot be compared";
+    let refuse = |why: &str| Comparison {
+        verdict: Verdict::NotComparable,
+        reason: Some(why.to_owned()),
+        ratio: None,
+        interval: None,
+        rounds_needed: None,
+        ..whole.clone()
+    };
+    let metric = match options.metric {
+        _ if whole.metric == Metric::Load => return whole,
+        _ if count == 0 => return refuse("no request completed on both sides in every round"),
+        _ if whole.metric.is_per_request() => whole.metric,
+        _ if is_slight => return whole,
+        Some(_) => return refuse(&format!("{cannot}; try --metric latency_ms")),
+        None => Metric::Latency,
+    };
+    let mut comparison =
+        judge(&common.baseline, &common.candidate, Options { metric: Some(metric), ..options });
+    comparison
+        .notes
+        .push(format!("on the {} that both completed", text::counted(count, "request")));
+    comparison.notes.extend((!is_slight).then(|| cannot.to_owned()));
+    let Comparison { baseline_work, candidate_work, .. } = whole;
+    Comparison { common_requests: Some(count), baseline_work, candidate_work, ..comparison }
+}
+
+/// The candidate `b` against the baseline `a`.
+pub fn judge(a: &JobResult, b: &JobResult, options: Options) -> Comparison {
+    let metric = options.metric_for(a);
     let mut comparison = Comparison {
-        baseline: Side::of(baseline.run, a),
-        candidate: Side::of(candidate.run, b),
+        baseline: Side::of(a),
+        candidate: Side::of(b),
         metric,
         verdict: Verdict::NotComparable,
         ratio: None,
         interval: None,
-        paired: baseline.run == candidate.run && (&a.agent, &a.device) == (&b.agent, &b.device),
+        paired: a.imported.is_none()
+            && (&a.run, &a.agent, &a.device) == (&b.run, &b.agent, &b.device),
         reason: likeness::obstacle(a, b, metric),
         rounds_needed: None,
         differences: likeness::differences(a, b),
         notes: likeness::notes(a, b, metric),
         difference: None,
+        baseline_work: likeness::work(a, metric),
+        candidate_work: likeness::work(b, metric),
+        common_requests: None,
     };
     if comparison.reason.is_some() {
         return comparison;
@@ -160,11 +199,11 @@ fn judge(baseline: Entry<'_>, candidate: Entry<'_>, options: Options) -> Compari
     comparison.interval = ratio.interval();
     comparison.verdict = Verdict::Inconclusive;
     let settled = |ratio: LogMean| verdict(ratio.interval()?, metric, options.margin);
-    if let Some(warning) = a.warnings.iter().chain(&b.warnings).find(|w| w.code.disturbs()) {
+    if let Some(warning) = a.disturbance().or(b.disturbance()) {
         comparison.reason = Some(format!("the rounds were disturbed ({})", warning.code));
     } else if comparison.interval.is_none() {
         comparison.reason = Some("one round shows nothing of the noise".to_owned());
-        comparison.rounds_needed = Some(ROUNDS_TO_START);
+        comparison.rounds_needed = a.imported.is_none().then_some(ROUNDS_TO_START);
     } else if let Some(verdict) = settled(ratio) {
         comparison.verdict = verdict;
     } else {
@@ -201,9 +240,9 @@ fn verdict(ratio: Interval, metric: Metric, margin: f64) -> Option<Verdict> {
 }
 
 impl Side {
-    pub(crate) fn of(run: &str, result: &JobResult) -> Self {
+    pub fn of(result: &JobResult) -> Self {
         Self {
-            run: run.to_owned(),
+            run: result.run.clone(),
             device: result.device.clone(),
             job: result.job.clone(),
             agent: result.agent.clone(),

@@ -1,23 +1,11 @@
 use super::*;
 use crate::{
-    fixtures::{self, assert_near},
-    sample::{Sample, TokenSource},
+    fixtures::{self, assert_near, decoding},
+    sample::{ErrorKind, Sample, TokenSource},
 };
 
-/// A job with one request a round, which decodes at the given speeds.
-fn decoding(job: &str, speeds: &[f64], change: impl Fn(&mut Sample)) -> JobResult {
-    let round = |speed: &f64| {
-        let mut sample = fixtures::sample(0.0, 0.1, 0.1 + 10.0 / speed, 11);
-        change(&mut sample);
-        vec![sample]
-    };
-    let rounds: Vec<_> = speeds.iter().map(round).collect();
-    JobResult { job: job.into(), ..fixtures::result(fixtures::workload(), &rounds) }
-}
-
 fn across(a: JobResult, b: JobResult, metric: Option<Metric>) -> Comparison {
-    let runs = [("a".to_owned(), vec![a]), ("b".to_owned(), vec![b])];
-    compare(&runs, Options::new(metric, None).unwrap()).remove(0)
+    judge(&a, &JobResult { run: "later".into(), ..b }, Options::new(metric, None).unwrap())
 }
 
 fn speeds(a: &[f64], b: &[f64]) -> Comparison {
@@ -59,9 +47,8 @@ fn a_false_a_b_is_inconclusive_and_says_what_would_settle_it() {
 fn only_interleaved_rounds_on_one_agent_are_paired() {
     let (a, b) = ([100.0, 80.0, 120.0], [105.0, 84.1, 125.9]);
     let one_run = |agent: &str| {
-        let other = JobResult { agent: agent.into(), ..decoding("2", &b, |_| ()) };
-        let run = ("r".to_owned(), vec![decoding("1", &a, |_| ()), other]);
-        compare(&[run], Options::new(None, None).unwrap()).remove(0)
+        let other = JobResult { agent: agent.into(), ..decoding("r-2", &b, |_| ()) };
+        judge(&decoding("r-1", &a, |_| ()), &other, Options::new(None, None).unwrap())
     };
     assert_eq!((one_run("a").paired, one_run("a").verdict), (true, Verdict::Faster));
     assert_eq!((one_run("b").paired, one_run("b").verdict), (false, Verdict::Inconclusive));
@@ -101,4 +88,41 @@ fn disturbed_rounds_settle_nothing() {
     let comparison = across(decoding("1", &[9.0; 2], |_| ()), lagging, None);
     assert_eq!(comparison.verdict, Verdict::Inconclusive);
     assert_eq!(comparison.reason.unwrap(), "the rounds were disturbed (client_limited)");
+}
+
+#[test]
+fn baselines_are_the_first_or_the_chosen_and_void_results_take_no_part() {
+    let mut results = ["a-1", "a-2", "a-3", "b-1"].map(|job| decoding(job, &[9.0], |_| ()));
+    (results[0].void, results[2].agent, results[3].agent) =
+        (Some("fan".into()), "x".into(), "x".into());
+    let paired = |results: &[JobResult], runs: &[&str], baseline: &[&str]| {
+        let runs: Vec<_> = runs.iter().map(|run| run.to_string()).collect();
+        let baseline: Vec<_> = baseline.iter().map(|it| it.parse().unwrap()).collect();
+        let pairs = pairs(results, &runs, &baseline).unwrap();
+        pairs.iter().map(|(a, b)| format!("{}:{}", a.job, b.job)).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(paired(&results[..3], &["a"], &[]), "a-2:a-3");
+    assert_eq!(paired(&results, &["a", "b"], &[]), "a-3:b-1");
+    assert_eq!(paired(&results, &["a", "b"], &["job=b-1"]), "b-1:a-2 b-1:a-3");
+}
+
+/// The side that lost its slow request would look three times as fast.
+#[test]
+fn different_requests_are_compared_on_the_common_ones_and_never_by_throughput() {
+    let workload = crate::workload::Workload { concurrency: 2, ..fixtures::workload() };
+    let (quick, slow) = (fixtures::sample(0.0, 0.1, 1.0, 11), fixtures::sample(0.0, 0.1, 5.0, 11));
+    let lost = Sample { error_kind: Some(ErrorKind::Overloaded), ..quick.clone() };
+    let side = |samples: &[&Sample]| {
+        fixtures::result(workload.clone(), &vec![samples.iter().copied().cloned().collect(); 2])
+    };
+    let (a, b) = (side(&[&quick, &slow]), side(&[&quick, &lost]));
+    assert!(may_differ_in_requests(&a, &b) && !may_differ_in_requests(&a, &a));
+    let common = Common { baseline: side(&[&quick]), candidate: side(&[&quick]), requests: 1 };
+    let by = |metric| judge_on_common(&a, &b, &common, Options::new(metric, None).unwrap());
+    assert_eq!(
+        (by(None).metric, by(None).ratio, by(None).common_requests),
+        (Metric::Latency, Some(1.0), Some(1))
+    );
+    assert!(by(None).notes[1].contains("throughput cannot be compared"));
+    assert_eq!(by(Some(Metric::OutputThroughput)).verdict, Verdict::NotComparable);
 }

@@ -173,9 +173,9 @@ impl Checks {
             "they are in no figure but the elapsed time; `regatta logs` shows the engine's side"
         };
         let what = format!("requests failed: {causes}");
-        warn(Code::FailedRequests, requests.failed, self.samples, what, advice);
+        warn(Code::FailedRequests, requests.failed.unwrap_or(0), self.samples, what, advice);
 
-        let done = requests.completed;
+        let done = requests.completed.unwrap_or(0);
         let Count { requests: count, expected, found } = self.cached;
         let what = format!("prompts came partly from a cache ({found} of their {expected} tokens)");
         let advice = "TTFT and input throughput are flattered; turn the server's prefix cache off";

@@ -3,7 +3,7 @@
 mod checks;
 mod grades;
 mod machine;
-mod request;
+pub mod request;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -79,6 +79,16 @@ keyword! {
         /// A ceiling, from a bandwidth that was measured or published.
         MeasuredPeak = "measured_peak",
         PublishedPeak = "published_peak",
+/// Other tools, each with definitions of its own.
+LlamaBench = "llama-bench",
+OllamaRun = "ollama-run",
+LitertBenchmark = "litert-lm-benchmark",
+LitertMain = "litert-lm-main",
+VllmBench = "vllm-bench",
+Llmperf = "llmperf",
+Mlperf = "mlperf-loadgen",
+Localmaxxing = "localmaxxing",
+Csv = "csv",
     }
 }
 
@@ -92,6 +102,11 @@ impl Metric {
             InputThroughput | OutputThroughput | RequestThroughput | Goodput => Some(true),
             _ => None,
         }
+    }
+
+    /// Whether its figure is a distribution, and not one value.
+    pub fn is_per_request(self) -> bool {
+        self == Self::ChunkGap || request::PER_REQUEST.contains(&self)
     }
 
     /// Questions may be answered from a cache, and a benchmark tool has no client and no queue, so

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// The metrics that have one value for each request.
-pub(super) const PER_REQUEST: [Metric; 12] = [
+pub const PER_REQUEST: [Metric; 12] = [
     Metric::Ttft,
     Metric::FirstAnswer,
     Metric::Tpot,
@@ -24,7 +24,7 @@ pub(super) const PER_REQUEST: [Metric; 12] = [
 
 /// A request's value of a metric, if it has one. A failed request says nothing about the engine's
 /// speed, but it does show how the client fared.
-pub(super) fn value(metric: Metric, sample: &Sample, workload: &Workload) -> Option<f64> {
+pub fn value(metric: Metric, sample: &Sample, workload: &Workload) -> Option<f64> {
     let (cache, is_native) = (workload.cache, workload.kind() == Kind::Native);
     let since_sent = |instant: Option<u64>| instant?.checked_sub(sample.sent_ns?);
     let gaps = sample.output_tokens.checked_sub(1);
@@ -72,7 +72,7 @@ fn processed(sample: &Sample, cache: Cache) -> Option<u32> {
     sample.input_tokens?.checked_sub(cached)
 }
 
-pub(super) fn ms(nanoseconds: u64) -> f64 {
+pub(crate) fn ms(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
 }
 

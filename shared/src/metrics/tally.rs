@@ -56,7 +56,7 @@ impl Tally {
         Self {
             grades: (workload.kind() == Kind::Accuracy).then(|| Grades::new(workload.requests)),
             workload,
-            requests: RequestCounts::default(),
+            requests: RequestCounts { completed: Some(0), failed: Some(0), ..Default::default() },
             tokens: TokenCounts { input: Some(0), output: Some(0), cached: Some(0) },
             checks: Checks::default(),
             round: Pool::new(),
@@ -78,14 +78,14 @@ impl Tally {
         self.spans.extend(sample.sent_ns.map(|sent| (sent, sample.ended_ns.max(sent))));
         match sample.error_kind {
             None => {
-                self.requests.completed += 1;
+                add(&mut self.requests.completed, Some(1));
                 add(&mut self.tokens.input, request::input_tokens(sample));
                 add(&mut self.tokens.output, Some(sample.output_tokens));
                 add(&mut self.tokens.cached, sample.cached_tokens);
             }
             Some(ErrorKind::CutOff) => self.requests.cut_off += 1,
             Some(kind) => {
-                self.requests.failed += 1;
+                add(&mut self.requests.failed, Some(1));
                 *self.requests.errors.entry(kind).or_default() += 1;
             }
         }
@@ -142,7 +142,7 @@ impl Tally {
         for (_, figure) in metrics.iter_mut().filter(|(metric, _)| !metric.applies_to(kind)) {
             *figure = match figure {
                 Figure::Value(_) => Figure::Value(None),
-                Figure::Distribution(_) => Figure::Distribution(Distribution::default()),
+                Figure::Distribution(_) => Figure::Distribution(Distribution::of(Vec::new())),
             };
         }
         let known = || metrics.iter().filter(|(_, f)| f.headline().is_some()).map(|(m, _)| *m);
@@ -172,7 +172,8 @@ impl Tally {
         result.metrics_version = VERSION;
         result.rounds = self.by_round.len() as u32;
         result.by_round = self.by_round;
-        result.tokens = if self.requests.completed > 0 { self.tokens } else { Default::default() };
+        result.tokens =
+            if self.requests.completed > Some(0) { self.tokens } else { Default::default() };
         result.requests = self.requests;
         let neighbours: BTreeSet<_> =
             self.reports.iter().flat_map(|it| it.neighbours.clone()).collect();
@@ -182,7 +183,7 @@ impl Tally {
             result.engine_facts = Some(first.facts);
             result.replies = first.replies;
             (result.hardware, result.model_shape, result.peak) =
-                (first.hardware, first.shape, first.peak);
+                (Some(first.hardware), first.shape, first.peak);
         }
     }
 }

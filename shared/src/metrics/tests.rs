@@ -42,7 +42,7 @@ fn the_sharegpt_study_s_worked_example() {
     });
     let refused = failed(ErrorKind::ContextOverflow, sample(9.0, 9.0, 9.0, 0));
     let result = served(done.chain(vec![refused; 26]).collect());
-    assert_eq!((result.requests.completed, result.requests.failed), (974, 26));
+    assert_eq!((result.requests.completed, result.requests.failed), (Some(974), Some(26)));
     assert_eq!(result.requests.errors[&ErrorKind::ContextOverflow], 26);
     assert_near(result.headline(Metric::InputThroughput), 1044.8, 0.05);
     assert_near(result.headline(Metric::OutputThroughput), 653.6, 0.05);
@@ -111,7 +111,7 @@ fn a_cut_off_request_adds_its_tokens_and_time_but_is_no_failure() {
     let requests = &result.requests;
     assert_eq!(
         (requests.completed, requests.failed, requests.cut_off, requests.unsent),
-        (1, 0, 1, 3)
+        (Some(1), Some(0), 1, 3)
     );
     assert_near(result.headline(Metric::OutputThroughput), 10.0, 1e-6);
     assert_near(result.headline(Metric::MeanConcurrency), 1.25, 1e-6);

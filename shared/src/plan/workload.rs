@@ -3,7 +3,7 @@
 use super::{Located, PlanError, Reference, table::Table, tell_apart};
 use crate::{
     digest::Digest,
-    limits, text,
+    limits, localmaxxing, text,
     workload::{
         Arrival, ArrivalKind, Cache, Dataset, GoodputLimits, Kind, Prompts, Sampling, Timeouts,
         Workload, gsm8k,
@@ -38,6 +38,8 @@ pub enum Listing {
     },
     /// One prompt for every request.
     Repeated(String),
+    /// One of LocalMaxxing's, by its id.
+    Canonical(Located<String>),
 }
 
 impl PlannedWorkload {
@@ -172,7 +174,15 @@ fn listing(section: &Table<'_>, kind: Kind) -> Result<Listing, PlanError> {
             gsm8k::SHA256.parse().ok(),
         ),
         (None, None) => Ok(Listing::Builtin),
-        (Some(place), None) => dataset(place, section.parsed("sha256")?),
+        (Some(place), None) => match place
+            .value
+            .trim()
+            .strip_prefix(localmaxxing::SCHEME)
+            .filter(|_| kind == Kind::Serving)
+        {
+            Some(id) => Ok(Listing::Canonical(Located { value: id.to_owned(), span: place.span })),
+            None => dataset(place, section.parsed("sha256")?),
+        },
         (None, Some(blank)) if blank.value.trim().is_empty() => {
             Err(blank.error("the prompt is empty"))
         }

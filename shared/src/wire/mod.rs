@@ -87,6 +87,7 @@ use required;
 
 as_itself!(bool, u32, u64, i64);
 as_text!(crate::digest::Digest);
+as_text!(crate::filter::Filter);
 as_text!(crate::selector::Selector);
 
 impl Wire<f64> for f64 {

@@ -4,8 +4,9 @@ use regatta_proto::v1;
 
 use super::{Wire, required};
 use crate::{
-    canary, compare, engine, estimate, gguf, hardware, machine, model, peaks, preview, result, run,
-    sample, stats, task, telemetry, text::Invalid, token, warning, workload,
+    canary, compare, engine, estimate, gguf, hardware, history, import, machine, model, peaks,
+    preview, ranking, result, round, run, sample, stats, task, telemetry, text::Invalid, token,
+    tuning, warning, workload,
 };
 
 /// Both structs are built in full, so a field that only one side has does not compile.
@@ -31,7 +32,8 @@ fn in_field<T>(field: &str, value: Result<T, Invalid>) -> Result<T, Invalid> {
 
 records! {
     run::RunSpec => RunSpec {
-        name, rounds, agents, models, engines, workloads, plan, canary, devices, side_by_side, guard
+        name, rounds, agents, models, engines, workloads, plan, canary, devices, side_by_side, guard,
+        spread
     }
     run::Guard => Guard {
         wait_for_quiet_seconds, ignore_fit, memory_limit_mib, wait_for_agent_seconds, deadline_seconds
@@ -60,13 +62,13 @@ records! {
         name, prompts, requests, warmup, output_tokens, arrival, concurrency, max_seconds,
         sampling, cache, seed, goodput, timeouts, dataset
     }
-    workload::Dataset => Dataset { origin, skipped }
+    workload::Dataset => Dataset { origin, skipped, prompt, prompt_sha256 }
     workload::Sampling => Sampling { temperature, top_p }
     workload::GoodputLimits => GoodputLimits { ttft_ms, tpot_ms, latency_ms }
     workload::Timeouts => Timeouts { first_token_seconds, idle_seconds, request_seconds, grace_seconds }
 
     machine::Agent => Agent { name, labels, version, hardware, inventory }
-    machine::AgentStatus => AgentStatus { agent, online, last_seen_ms, run }
+    machine::AgentStatus => AgentStatus { agent, online, last_seen_ms, run, task, progress }
     hardware::Hardware => Hardware {
         snapshot, hostname, os, os_version, kernel, arch, virtualization, container, cpu, memory,
         accelerators, unknown
@@ -104,7 +106,7 @@ records! {
         at_ms, process_bytes, device_bytes, ram_drop_bytes, engine_cores, other_cores, cpu_mhz,
         cpu_celsius, cpu_watts, gpu_percent, gpu_mhz, gpu_celsius, gpu_watts
     }
-    task::Reply => Reply { request, prompt, text }
+    task::Reply => Reply { request, prompt, text, counters }
     sample::Sample => Sample {
         request, planned_ns, sent_ns, first_token_ns, first_answer_ns, last_token_ns, ended_ns,
         connect_ns, read_lag_ns, chunk_gaps_us, prompt_bytes, prompt_tokens, input_tokens,
@@ -118,8 +120,10 @@ records! {
         model_sha256, settings, rounds, status, reason, requests, tokens, metrics, intervals,
         sources, warnings, metrics_version, by_round, engine_facts, model_origin, model_recipe,
         workload_spec, hardware, replies, env, grades,
-        canary, device, neighbours, model_shape, peak, lost_attempts
+        canary, device, neighbours, model_shape, peak, lost_attempts, run, measured_ms,
+        quantization, void, imported
     }
+    import::Imported => Imported { tool, file, digest, hardware, concurrency, settings, figures, notes }
     result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }
     result::Grades => Grades { counts, marks }
     result::TokenCounts => TokenCounts { input, output, cached }
@@ -129,7 +133,33 @@ records! {
     warning::Warning => Warning { code, message, advice }
     compare::Comparison => Comparison {
         baseline, candidate, metric, verdict, ratio, interval, paired, reason, rounds_needed,
-        differences, notes, difference
+        differences, notes, difference, baseline_work, candidate_work, common_requests
+    }
+    ranking::Ranking => Ranking {
+        workload, workload_digest, metric, differences, whole_stacks, places, total
+    }
+    ranking::Place => Place {
+        rank, side, hardware, version, rounds, values, intervals, sources, warnings, comparison,
+        cost, curve
+    }
+    ranking::LoadPoint => LoadPoint { job, concurrency, rate, output_throughput_tok_s, decode_tok_s }
+    ranking::MeasuredWorkload => MeasuredWorkload { workload, workload_digest, shape, model, places }
+    result::Receipt => Receipt { job, site, sent_ms, payload, answer }
+    history::History => History { metric, entries }
+    history::Entry => HistoryEntry {
+        side, measured_ms, version, value, interval, changes, comparison, set_aside
+    }
+    round::Span => Span { request, sent_ms, first_token_ms, ended_ms, error_kind }
+    round::Histogram => Histogram { metric, from, step, counts }
+    tuning::Tuning => Tuning {
+        run, deep_run, name, created_ms, agent, model, workload, metric, min_gain, rounds, tier,
+        outcome, summary, trials, command
+    }
+    tuning::Trial => Trial {
+        tier, job, change, device, canary, value, gain, interval, decision, reason
+    }
+    tuning::Baseline => Baseline {
+        hardware, workload_digest, side, metric, value, set_ms, tuning, current, command
     }
     compare::Side => Side { run, job, agent, device, model, engine, engine_label, workload }
     estimate::Estimate => Estimate {

@@ -3,6 +3,7 @@
 mod arrival;
 pub mod builtin;
 pub mod dataset;
+mod describe;
 pub mod filler;
 pub mod gsm8k;
 
@@ -48,11 +49,13 @@ keyword! {
 }
 
 /// The file that a workload's prompts were read from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dataset {
     pub origin: String,
     /// Entries before the last prompt that held none.
     pub skipped: u64,
+    pub prompt: Option<String>,
+    pub prompt_sha256: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,6 +160,25 @@ impl Workload {
             let _ = writeln!(text, "{key} {value}");
         }
         Digest::of(text)
+    }
+
+    /// Names the work apart from its load. More load takes more prompts, so those go by their origin.
+    pub fn family(&self) -> Digest {
+        let prompts = match (self.prompts, &self.dataset) {
+            (Prompts::Listed(_), dataset) => {
+                Prompts::Listed(Digest::of(dataset.as_ref().map_or("", |it| &it.origin)))
+            }
+            (other, _) => other,
+        };
+        let unloaded = Self {
+            prompts,
+            requests: 1,
+            concurrency: 1,
+            arrival: Arrival::CLOSED,
+            max_seconds: None,
+            ..self.clone()
+        };
+        Digest::of(format!("{} {}", unloaded.digest(), self.arrival.kind()))
     }
 
     pub fn kind(&self) -> Kind {

@@ -133,6 +133,11 @@ impl Decoder {
         self.body.reply.last_text_ns()
     }
 
+    /// The event in which the server gave its counts, if the text was kept.
+    pub fn counters(&self) -> Option<String> {
+        self.body.reply.counters.clone()
+    }
+
     /// Fills in what the response said, and returns its text if that was kept.
     pub fn finish(self, sample: &mut Sample) -> String {
         self.body.reply.finish(sample)

@@ -45,6 +45,7 @@ pub(super) fn line(json: &[u8], reply: &mut Reply, at: u64) -> Result<(), Failur
         reply.stop(line.done_reason.unwrap_or_else(|| "stop".to_owned()), at);
         reply.count(line.prompt_eval_count, None, line.eval_count);
         reply.engine_times(line.prompt_eval_duration, line.eval_duration);
+        reply.keep_counters(json);
         reply.end(None, at);
     }
     Ok(())

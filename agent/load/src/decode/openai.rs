@@ -140,6 +140,9 @@ fn take(
             None => {}
         }
     }
+    if chunk.usage.is_some() || chunk.timings.is_some() {
+        reply.keep_counters(data);
+    }
     // Before the finish, timings can be left over from the slot's last request.
     if let Some(timings) = chunk.timings.filter(|_| reply.is_whole()) {
         let count = |count: Option<i64>| u32::try_from(count?).ok();

@@ -11,6 +11,7 @@ use super::Failure;
 const KEPT_BYTES: usize = 1 << 20;
 /// A server that ignores the limit on tokens is stopped here, which bounds a sample's size.
 const MOST_CHUNKS: u32 = *limits::OUTPUT_TOKENS.end() + 1_000;
+const COUNTERS_BYTES: usize = 8 << 10;
 const THINK: &str = "<think>";
 const END_THINK: &str = "</think>";
 
@@ -28,6 +29,7 @@ pub(super) struct Reply {
     output_tokens: Option<u32>,
     engine_times: (Option<u64>, Option<u64>),
     kept: Option<String>,
+    pub(super) counters: Option<String>,
     /// The last text came in a field for reasoning, so `kept` has an open tag.
     is_reasoning: bool,
     ended: Option<(Option<Failure>, u64)>,
@@ -100,6 +102,13 @@ impl Reply {
 
     pub(super) fn stop(&mut self, reason: String, at: u64) {
         self.stopped.get_or_insert((reason, at));
+    }
+
+    /// The event that gave the counts, for a reply whose text is kept.
+    pub(super) fn keep_counters(&mut self, event: &[u8]) {
+        if self.kept.is_some() && event.len() <= COUNTERS_BYTES {
+            self.counters = Some(String::from_utf8_lossy(event).into_owned());
+        }
     }
 
     /// Later counts replace earlier ones. Some servers send zeros until they know.

@@ -74,7 +74,11 @@ pub(super) async fn tool(site: &Site, round: &Round, program: &Program) -> anyho
         engines::threads(&settings, site.hardware()),
         workload.warmup > 0,
     ));
-    let command = format!("{PROGRAM} -m {model} {}", arguments.join(" "));
+    let command = format!(
+        "{PROGRAM} -m {} {}",
+        regatta_shared::text::shell_word(&model),
+        arguments.join(" ")
+    );
 
     // It splits the model's path at commas, and only its log shows where the layers went.
     let path = site.folder().join(model);

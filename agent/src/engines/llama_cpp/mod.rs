@@ -106,7 +106,11 @@ async fn start(site: &Site, round: &Round, program: &Program) -> anyhow::Result<
     let load_ms = server.ready_at.duration_since(began).as_secs_f64() * 1e3;
 
     let mut facts = facts::facts(&server.process.log(), &server.props);
-    facts.command = Some(format!("llama-server -m {model} {}", arguments.join(" ")));
+    facts.command = Some(format!(
+        "llama-server -m {} {}",
+        regatta_shared::text::shell_word(&model),
+        arguments.join(" ")
+    ));
     let fields = move |ask: Ask| {
         json!({
             "stream": true,

@@ -1,0 +1,29 @@
+use std::process::ExitCode;
+
+use regatta_proto::v1;
+
+use super::run::Start;
+use crate::session::Session;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It has the same model files, engine versions, prompts and agents, whatever has become of the plan.
+
+Example: regatta rerun 3f9a && regatta compare 3f9a latest"
+)]
+pub(super) struct Args {
+    /// A run's id, the start of it, or `latest`
+    #[arg(default_value = "latest")]
+    run: String,
+    #[command(flatten)]
+    start: Start,
+}
+
+pub(super) async fn run(Args { run, start }: Args) -> anyhow::Result<ExitCode> {
+    let request = v1::RepeatRunRequest { run };
+    start
+        .see_through(async |session: &Session| {
+            Ok(session.call(session.runs().repeat_run(request)).await?.run)
+        })
+        .await
+}

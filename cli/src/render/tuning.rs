@@ -1,0 +1,85 @@
+//! A tuning's decision table, for a terminal and as Markdown.
+
+use regatta_shared::{
+    export::{markdown_table, markdown_text},
+    text,
+    tuning::{Trial, Tuning},
+};
+
+use super::{Table, UNKNOWN, maybe, paragraph, safe};
+
+const COLUMNS: &str = "<<<>><";
+
+pub(crate) fn draw(tuning: &Tuning) -> String {
+    let mut table = Table::new(COLUMNS);
+    rows(tuning).into_iter().for_each(|row| table.row(row));
+    let reasons: String = reasons(tuning).map(|reason| paragraph("note: ", &reason)).collect();
+    let outcome = paragraph(&format!("{}: ", tuning.outcome), &tuning.summary);
+    // On one line, however long, so that it can be pasted.
+    let command =
+        tuning.command.as_ref().map(|command| format!("\nServe it with:\n  {}\n", safe(command)));
+    format!(
+        "{}\n{}\n{reasons}{outcome}{}",
+        paragraph("", &title(tuning)),
+        table.draw(),
+        command.unwrap_or_default()
+    )
+}
+
+pub(crate) fn markdown(tuning: &Tuning) -> String {
+    let reasons: String =
+        reasons(tuning).map(|reason| format!("- {}\n", markdown_text(&reason))).collect();
+    let command =
+        tuning.command.as_ref().map(|command| format!("Serve it with:\n\n    {}", safe(command)));
+    let parts = [
+        format!("## {}", markdown_text(&title(tuning))),
+        markdown_table(COLUMNS, &rows(tuning)),
+        reasons,
+        format!("**{}**: {}", tuning.outcome, markdown_text(&tuning.summary)),
+        command.unwrap_or_default(),
+    ];
+    parts
+        .iter()
+        .map(|part| part.trim_end())
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+fn title(Tuning { name, run, model, agent, workload, .. }: &Tuning) -> String {
+    format!("{name}: tuning {run} of {model} on {agent}, for {workload}")
+}
+
+fn rows(tuning: &Tuning) -> Vec<Vec<String>> {
+    let percent = |ratio: f64| format!("{:+.1}", 100.0 * (ratio - 1.0));
+    let row = |trial: &Trial| {
+        let canary = trial.canary.as_ref().map(|canary| match &canary.failure {
+            Some(failure) => format!("failed {}", failure.case),
+            None => format!("{} passed", canary.passed),
+        });
+        let interval =
+            trial.interval.map(|it| format!(" ({} to {})", percent(it.low), percent(it.high)));
+        vec![
+            trial.tier.to_string(),
+            super::place(
+                &trial.change,
+                trial.device.as_ref().map(|id| format!("on {id}")).as_deref(),
+            ),
+            canary.unwrap_or(UNKNOWN.to_owned()),
+            maybe(trial.value),
+            trial
+                .gain
+                .map_or(UNKNOWN.to_owned(), |gain| percent(gain) + &interval.unwrap_or_default()),
+            trial.decision.as_str().replace('_', " "),
+        ]
+    };
+    let header = ["tier", "change", "canary", tuning.metric.as_str(), "gain % (95%)", "decision"]
+        .map(str::to_owned);
+    [header.to_vec()].into_iter().chain(tuning.trials.iter().map(row)).collect()
+}
+
+fn reasons(tuning: &Tuning) -> impl Iterator<Item = String> {
+    tuning.trials.iter().filter_map(|it| {
+        Some(format!("{}, {}: {}", it.tier, it.change, text::shorten(it.reason.as_ref()?, 400)))
+    })
+}

@@ -1,0 +1,63 @@
+//! One run as a page that needs nothing else: the dashboard's own code, with the answers that it
+//! would have asked for.
+
+use base64::prelude::*;
+use prost::Message;
+use regatta_coordinator::web::{SCRIPT, STYLE};
+use regatta_proto::v1;
+use regatta_shared::{digest::Digest, wire::Wire as _};
+use serde_json::json;
+
+use crate::session::{Run, Session};
+
+/// A timeline is tens of kilobytes.
+const MOST_TIMELINES: usize = 50;
+
+pub(crate) async fn html(
+    session: &Session,
+    run: Run,
+    compared: v1::CompareRunsResponse,
+) -> anyhow::Result<String> {
+    let mut rounds = serde_json::Map::new();
+    for result in run.results.iter().filter(|it| it.imported.is_none()).take(MOST_TIMELINES) {
+        if let Some(first) = result.by_round.first() {
+            let request = v1::GetRoundRequest { job: result.job.clone(), round: first.round };
+            rounds.insert(
+                result.job.clone(),
+                encoded(&session.call(session.results().get_round(request)).await?).into(),
+            );
+        }
+    }
+    let run = v1::GetRunResponse {
+        summary: run.summary.into_wire(),
+        results: run.results.into_wire(),
+        plan: run.plan,
+        ..Default::default()
+    };
+    // Only ids and base64, so no name can end the element.
+    let data = json!({"run": encoded(&run), "compared": encoded(&compared), "rounds": rounds})
+        .to_string()
+        .replace('<', "\\u003c");
+    let hash =
+        |text: &str| hex::decode(Digest::of(text).hex()).map(|bytes| BASE64_STANDARD.encode(bytes));
+    let (script, style) = (hash(SCRIPT)?, hash(STYLE)?);
+    Ok(format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; base-uri 'none'; form-action 'none'">
+<title>Regatta report</title>
+<style>{STYLE}</style>
+<body>
+<noscript>This report draws itself with JavaScript.</noscript>
+<script type="application/json" id="report">{data}</script>
+<script type="module">{SCRIPT}</script>
+</html>
+"#
+    ))
+}
+
+fn encoded(message: &impl Message) -> String {
+    BASE64_STANDARD.encode(message.encode_to_vec())
+}

@@ -1,0 +1,84 @@
+//! Gets a frozen plan to its coordinator, and stays with its run.
+
+use indicatif::ProgressBar;
+use regatta_proto::v1;
+use regatta_shared::{
+    machine::Progress, run::RunSpec, text::Invalid, version::VERSION, wire::Wire as _,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    follow::{self, follow},
+    freeze::Frozen,
+    render,
+    session::Session,
+};
+
+pub(crate) async fn upload(session: &Session, frozen: &Frozen) -> anyhow::Result<()> {
+    // A mistake such as a wrong agent should show before gigabytes are uploaded.
+    let preview = session.preview(&frozen.spec).await?;
+    for shortfall in frozen.shortfalls(&preview) {
+        render::note(render::paragraph("warning: ", &shortfall).trim_end());
+    }
+    for (digest, path) in &frozen.files {
+        // The local agent reads a model where it lies.
+        if session.is_local() && frozen.spec.model_artifacts().any(|model| model == *digest) {
+            continue;
+        }
+        let (bar, total) = (ProgressBar::new(0), Some(path.metadata()?.len()));
+        let (shown, name) =
+            (bar.clone(), format!("uploading {}", path.file_name().unwrap_or_default().display()));
+        let sent = move |done| {
+            follow::draw(
+                &shown,
+                &Progress { done, total, bytes: true, ..Progress::default() },
+                &name,
+            )
+        };
+        let uploaded =
+            regatta_agent::upload_artifact(&session.connection, *digest, path, sent).await;
+        bar.finish_and_clear();
+        uploaded.map_err(|status| session.explain(status))?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn start(session: &Session, spec: RunSpec) -> anyhow::Result<String> {
+    let request =
+        v1::SubmitRunRequest { spec: spec.into_wire(), version: Some(VERSION.to_owned()) };
+    Ok(session.call(session.runs().submit_run(request)).await?.run)
+}
+
+pub(crate) async fn follow_or_cancel(
+    session: &Session,
+    run: &str,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    render::note(&format!("Run {run} has started."));
+    match stop.run_until_cancelled(follow(session, run)).await {
+        Some(followed) => followed,
+        None => {
+            render::note("Cancelling. Finished rounds are kept.");
+            session.cancel(run).await.map(drop)
+        }
+    }
+}
+
+/// Whether a command leaves its run to go on without it.
+#[derive(clap::Args)]
+pub(crate) struct Detach {
+    /// Print the run's id and return at once. It needs a coordinator
+    #[arg(long)]
+    detach: bool,
+}
+
+impl Detach {
+    pub(crate) fn is_wanted(&self, session: &Session) -> Result<bool, Invalid> {
+        if self.detach && session.is_local() {
+            return Err(Invalid::new(
+                "--detach needs a coordinator, as a local run ends with its command",
+            ));
+        }
+        Ok(self.detach)
+    }
+}

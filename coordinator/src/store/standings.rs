@@ -1,0 +1,133 @@
+//! Results across runs: which is each contender's latest, a series over time, and setting one aside.
+
+use regatta_shared::{
+    digest::Digest, history::Keys, limits, ranking::MeasuredWorkload, result::JobResult,
+};
+
+use super::{Columns as _, Store, Tx, bigint, results::stored_result};
+use crate::error::Result;
+
+const MOST_IN_A_HISTORY: usize = 200;
+const MOST_ON_A_CURVE: usize = 64;
+const MOST_WORKLOADS: usize = 500;
+
+impl Store {
+    /// Finds the latest result that counts for this one's contender, if any does.
+    pub(super) async fn review_standing(&self, tx: &mut Tx, like: &JobResult) -> Result<()> {
+        let Keys { contender, curve, .. } = Keys::of(like);
+        let query = self.sql("DELETE FROM standings WHERE contender = $1");
+        query.bind(contender.to_string()).execute(&mut **tx).await?;
+        let query = self.sql(
+            "INSERT INTO standings (contender, curve, model, workload, workload_digest, shape, run, job, measured_ms)
+             SELECT contender, $2, $3, $4, $5, $6, run, number, measured_ms FROM jobs
+             WHERE contender = $1 AND status = 'succeeded' AND void IS NULL
+             ORDER BY measured_ms DESC, number DESC LIMIT 1 ON CONFLICT DO NOTHING",
+        );
+        let query = query
+            .bind(contender.to_string())
+            .bind(curve.to_string())
+            .bind(&like.model)
+            .bind(&like.workload);
+        query.bind(like.workload_digest.to_string()).bind(like.shape()).execute(&mut **tx).await?;
+        Ok(())
+    }
+
+    /// With no reason, it takes that back.
+    pub(crate) async fn void(
+        &self,
+        run: &str,
+        job: Option<usize>,
+        reason: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let (mut tx, mut jobs) = (self.lock_run(run).await?, Vec::new());
+        let query = self.sql(
+            "UPDATE jobs SET void = $3 WHERE run = $1 AND ($2 IS NULL OR number = $2)
+             RETURNING status, reason, void, result",
+        );
+        for row in query
+            .bind(run)
+            .bind(job.map(bigint))
+            .bind(reason.map(str::to_owned))
+            .fetch_all(&mut *tx)
+            .await?
+        {
+            let result = stored_result(&row)?;
+            self.review_standing(&mut tx, &result).await?;
+            jobs.push(result.job);
+        }
+        self.commit(tx).await?;
+        Ok(jobs)
+    }
+
+    pub(crate) async fn workloads(&self) -> Result<Vec<MeasuredWorkload>> {
+        let query = self.sql(
+            "SELECT workload_digest, model, MIN(workload) AS workload, MIN(shape) AS shape, COUNT(*) AS places
+             FROM standings GROUP BY workload_digest, model ORDER BY MAX(measured_ms) DESC, model LIMIT $1",
+        );
+        let workload = |row: &sqlx::any::AnyRow| {
+            Ok(MeasuredWorkload {
+                workload: row.text("workload")?,
+                workload_digest: row.word("workload_digest")?,
+                shape: row.text("shape")?,
+                model: row.text("model")?,
+                places: row.number("places")?,
+            })
+        };
+        query
+            .bind(bigint(MOST_WORKLOADS))
+            .fetch_all(&self.pool)
+            .await?
+            .iter()
+            .map(workload)
+            .collect()
+    }
+
+    pub(crate) async fn standings(
+        &self,
+        workload: Digest,
+        model: Option<String>,
+    ) -> Result<Vec<JobResult>> {
+        let query = self.sql(
+            "SELECT j.status, j.reason, j.void, j.result FROM standings s JOIN jobs j ON j.run = s.run AND j.number = s.job
+             WHERE s.workload_digest = $1 AND ($2 IS NULL OR s.model = $2)
+             ORDER BY s.measured_ms DESC, s.contender LIMIT $3",
+        );
+        let rows = query
+            .bind(workload.to_string())
+            .bind(model)
+            .bind(bigint(limits::JOBS))
+            .fetch_all(&self.pool)
+            .await?;
+        rows.iter().map(stored_result).collect()
+    }
+
+    /// The same contender at each load, newest first.
+    pub(crate) async fn curve(&self, like: &JobResult) -> Result<Vec<JobResult>> {
+        let query = self.sql(
+            "SELECT j.status, j.reason, j.void, j.result FROM standings s JOIN jobs j ON j.run = s.run AND j.number = s.job
+             WHERE s.curve = $1 ORDER BY s.measured_ms DESC LIMIT $2",
+        );
+        let rows = query
+            .bind(Keys::of(like).curve.to_string())
+            .bind(bigint(MOST_ON_A_CURVE))
+            .fetch_all(&self.pool)
+            .await?;
+        rows.iter().map(stored_result).collect()
+    }
+
+    /// Its latest results that succeeded, oldest first. Those of one run are in the plan's order.
+    pub(crate) async fn series(&self, series: Digest) -> Result<Vec<JobResult>> {
+        let query = self.sql(
+            "SELECT j.status, j.reason, j.void, j.result
+             FROM (SELECT * FROM jobs WHERE series = $1 AND status = 'succeeded' ORDER BY measured_ms DESC LIMIT $2) j
+             JOIN runs r ON r.id = j.run
+             ORDER BY CASE WHEN j.job = 'null' THEN j.measured_ms ELSE r.created_ms END, j.run, j.number",
+        );
+        let rows = query
+            .bind(series.to_string())
+            .bind(bigint(MOST_IN_A_HISTORY))
+            .fetch_all(&self.pool)
+            .await?;
+        rows.iter().map(stored_result).collect()
+    }
+}

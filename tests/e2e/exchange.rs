@@ -1,0 +1,137 @@
+//! Results from other tools, and Regatta's own on their way out.
+
+use std::fs;
+
+use regatta_testkit::Postgres;
+use serde_json::{Value, json};
+
+use crate::{
+    fake::{Fake, healthy},
+    harness::{User, assert_has, sample},
+    lab::{Fleet, SMALL},
+};
+
+const TABLE: &str = include_str!("../captures/llama-cpp/bench-output-md.txt");
+
+#[test]
+fn other_people_s_files_import_with_the_figures_that_they_state() {
+    let Some(folder) = sample("results") else { return };
+    let files = walkdir::WalkDir::new(folder)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+        .filter(|it| it.file_type().is_file());
+    let files: Vec<_> = files.map(|file| file.path().display().to_string()).collect();
+    let results = User::new().run(&format!("import --json {}", files.join(" "))).exits(0).results();
+    assert!(results.iter().all(|result| result["status"] == "succeeded"));
+    let figure = |name: &str, number: usize, pointer: &str| {
+        let mut own = results.iter().filter(|it| it["imported"]["file"] == name);
+        own.nth(number).unwrap().pointer(pointer).unwrap().as_f64()
+    };
+    for (name, number, pointer, expected) in [
+        ("cuda-2023.md", 1, "/metrics/decode_tok_s/mean", Some(131.42)),
+        ("cuda-2023.md", 1, "/metrics/prefill_tok_s/mean", None),
+        ("sycl-b6082.md", 0, "/metrics/prefill_tok_s/mean", Some(629.25)),
+        ("metal-b7948.md", 9, "/metrics/decode_tok_s/mean", Some(98.25)),
+        ("cpu-b4461.json", 0, "/metrics/prefill_tok_s/mean", Some(190.57)),
+        ("cpu-b4461.json", 0, "/metrics/prefill_tok_s/p50", Some(216.38)),
+        ("vulkan-b9049.csv", 1, "/metrics/decode_tok_s/mean", Some(75.81)),
+        ("llama3.1-8b-minutes.txt", 0, "/metrics/decode_tok_s/p50", Some(0.42)),
+        ("granite3.3-2b.txt", 0, "/metrics/prefill_tok_s/p50", Some(168.94)),
+        ("kimi-k2.5-conc64.json", 0, "/metrics/tpot_ms/p50", Some(30.10)),
+        ("kimi-k2.5-conc64.json", 0, "/metrics/chunk_gap_ms/p50", Some(49.16)),
+        ("bedrock_70b_summary.json", 0, "/requests/failed", Some(49.0)),
+        ("bedrock_70b_summary.json", 0, "/metrics/ttft_ms/p50", Some(387.72)),
+        ("bedrock_70b_summary.json", 0, "/metrics/tpot_ms/p50", None),
+        ("vllm-xpu.json", 0, "/metrics/decode_tok_s/mean", Some(132.9)),
+        ("mlperf_log_summary.txt", 1, "/metrics/ttft_ms/p99", None),
+        ("mlperf_log_summary.txt", 2, "/metrics/ttft_ms/p99", Some(785.27)),
+        ("mlperf_log_summary.txt", 2, "/metrics/output_throughput_tok_s", Some(2520.27)),
+    ] {
+        assert_eq!(
+            figure(name, number, pointer).map(|it| (it * 100.0).round() / 100.0),
+            expected,
+            "{name} {pointer}"
+        );
+    }
+}
+
+#[test]
+fn a_measurement_is_stored_once_and_a_bad_file_stops_no_other() {
+    let user = User::new();
+    user.write("a.md", TABLE)
+        .write("copy.txt", TABLE.replace('\n', "\r\n"))
+        .write("bad.json", r#"{"a": "#);
+    let first = user
+        .run("import bad.json a.md missing.md --json")
+        .complains(2, "bad.json: the JSON is cut off")
+        .json();
+    assert_eq!((&first["new_results"], first["unread"].as_array().unwrap().len()), (&json!(4), 2));
+    let second = user.run("import copy.txt --hardware Pi --json").exits(0).json();
+    assert_eq!(
+        (&second["new_results"], &second["run"], &second["results"][0]["agent"]),
+        (&json!(0), &first["run"], &json!("Pi"))
+    );
+    assert_eq!(user.run("runs --json").json()["runs"].as_array().unwrap().len(), 1);
+    user.run("rerun").complains(2, "was imported");
+
+    user.write("b.md", TABLE.replace("14.70", "29.40")).run("import b.md").exits(0);
+    let compared = user.run(&format!(
+        "compare {} latest --where workload=tg4 --json",
+        first["run"].as_str().unwrap()
+    ));
+    let comparison = &compared.exits(0).json()["comparisons"][0];
+    assert_eq!(
+        (&comparison["verdict"], comparison["ratio"].as_f64().map(|it| it.round())),
+        (&json!("inconclusive"), Some(2.0))
+    );
+}
+
+#[test]
+fn a_name_stays_text_in_every_export() {
+    let (user, server) = (User::new(), Fake::engine(healthy));
+    user.run_plan(&server.plan(2, &format!("{SMALL}\nname = '=cmd|</script><b>'"))).exits(0);
+    let export =
+        |format: &str| user.run(&format!("export latest --format {format}")).exits(0).stdout;
+    assert_has(export("csv"), ",'=cmd|");
+    assert_eq!(export("csv-requests").matches(",'=cmd|").count(), 6);
+    assert_has(export("md"), r"=cmd\|\</script\>");
+    assert_eq!(export("html").matches("</script>").count(), 2);
+    assert_eq!(export("json"), user.run("show --json").stdout);
+}
+
+#[test]
+fn an_archive_takes_everything_from_sqlite_to_postgres_or_nothing() {
+    let (user, server) = (User::new(), Fake::engine(healthy));
+    let canary = "[canary]\nbuiltin = false\ndepth = 1\n[[canary.case]]\nprompt = 'a'\nmax_tokens = 1\nexact = 'tick'";
+    user.write("a.md", TABLE).run("import a.md").exits(0);
+    user.run("void latest-2 --reason fan").exits(0);
+    user.write("plan.toml", server.plan(2, SMALL) + canary).run("tune plan.toml").exits(0);
+    user.run("export --all --format archive --output all.gz").exits(0);
+    let archive = fs::read(user.path("all.gz")).unwrap();
+
+    let postgres = Postgres::start();
+    let fleet = Fleet::start(Some(&postgres));
+    let admin = fleet.admit(User::new(), "admin");
+    admin
+        .write("cut.gz", &archive[..archive.len() - 30])
+        .run("import cut.gz")
+        .complains(2, "nothing of it was stored");
+    assert_eq!(admin.run("runs --json").json()["runs"], json!([]));
+    admin.write("all.gz", &archive).run("import all.gz").exits(0);
+    assert_eq!(admin.run("import all.gz a.md --json").json()["new_runs"], json!([]));
+
+    let runs: Vec<Value> = user.run("runs --json").json()["runs"].as_array().unwrap().clone();
+    let of_each = runs.iter().flat_map(|run| {
+        ["show --json", "show --samples", "show --telemetry", "logs", "history --json"]
+            .map(|it| format!("{it} {}", run["run"].as_str().unwrap()))
+    });
+    for line in of_each
+        .chain(["runs --json", "tunings latest --json", "baseline list --json"].map(str::to_owned))
+    {
+        assert_eq!(admin.run(&line).exits(0).stdout, user.run(&line).stdout, "{line}");
+    }
+    assert_eq!(admin.write("a.md", TABLE).run("import a.md --json").json()["new_results"], 0);
+    let _agent = fleet.agent(User::new(), "--name local");
+    assert_eq!(admin.run("rerun --json").exits(0).result()["requests"]["completed"], 6);
+}
