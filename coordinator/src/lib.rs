@@ -159,13 +159,13 @@ impl Coordinator {
 
     /// Ends what an agent left behind when its process died. The caller knows that it has.
     pub async fn forget_local_work(&self, agent: &str) -> anyhow::Result<()> {
-        Ok(self
-            .store
-            .abandon(
-                agent,
-                "the command that ran it was killed; `regatta retry` runs what is missing",
-            )
-            .await?)
+        let why = "the command that ran it was killed; `regatta retry` runs what is missing";
+        // Twice, as a tuning whose screening has ended queues its deep test.
+        for _ in 0..2 {
+            self.store.abandon(agent, why).await?;
+            self.store.advance_tunings().await?;
+        }
+        Ok(())
     }
 
     async fn keep_time(&self, gate: &Gate) -> ! {

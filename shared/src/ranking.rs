@@ -25,6 +25,7 @@ pub struct Ranking {
     pub whole_stacks: bool,
     pub places: Vec<Place>,
     pub total: u32,
+    pub shape: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -141,6 +142,7 @@ impl Ranking {
             differences,
             places: shown.into_iter().map(place).collect(),
             total: all.len() as u32,
+            shape: baseline.shape(),
         }
     }
 

@@ -109,6 +109,7 @@ pub struct RunState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Activity {
+    pub job: Option<String>,
     pub agent: String,
     pub device: Option<String>,
     pub title: String,

@@ -127,12 +127,12 @@ pub(super) async fn run(
     if unread.len() < files.len() {
         format.print(&report, || {
             let tally = |new: usize, known: usize, what: &str, place: String| {
-                (new + known > 0).then(|| {
-                    format!(
-                        "\nStored {}{place}; {known} had been stored already.",
-                        counted(new, what)
-                    )
-                })
+                let rest = if known > 0 {
+                    format!("; {known} had been stored already")
+                } else {
+                    String::new()
+                };
+                (new + known > 0).then(|| format!("\nStored {}{place}{rest}.", counted(new, what)))
             };
             let place = stored.run.as_ref().map(|run| format!(" as run {run}")).unwrap_or_default();
             let tallies = [

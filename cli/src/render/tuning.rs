@@ -8,6 +8,7 @@ use regatta_shared::{
 
 use super::{Table, UNKNOWN, maybe, paragraph, safe};
 
+const SERVE: &str = "To serve as it was measured, with the context that the workload needed:";
 const COLUMNS: &str = "<<<>><";
 
 pub(crate) fn draw(tuning: &Tuning) -> String {
@@ -17,7 +18,7 @@ pub(crate) fn draw(tuning: &Tuning) -> String {
     let outcome = paragraph(&format!("{}: ", tuning.outcome), &tuning.summary);
     // On one line, however long, so that it can be pasted.
     let command =
-        tuning.command.as_ref().map(|command| format!("\nServe it with:\n  {}\n", safe(command)));
+        tuning.command.as_ref().map(|command| format!("\n{SERVE}\n  {}\n", safe(command)));
     format!(
         "{}\n{}\n{reasons}{outcome}{}",
         paragraph("", &title(tuning)),
@@ -30,7 +31,7 @@ pub(crate) fn markdown(tuning: &Tuning) -> String {
     let reasons: String =
         reasons(tuning).map(|reason| format!("- {}\n", markdown_text(&reason))).collect();
     let command =
-        tuning.command.as_ref().map(|command| format!("Serve it with:\n\n    {}", safe(command)));
+        tuning.command.as_ref().map(|command| format!("{SERVE}\n\n    {}", safe(command)));
     let parts = [
         format!("## {}", markdown_text(&title(tuning))),
         markdown_table(COLUMNS, &rows(tuning)),

@@ -150,7 +150,7 @@ impl Store {
             .fetch_one(&mut **tx)
             .await?
             .number("losses")?;
-        tracing::warn!(
+        tracing::info!(
             agent = attempt.agent,
             run = attempt.run,
             task = attempt.task,

@@ -165,7 +165,7 @@ impl Store {
             .await?;
         let running = self
             .sql(
-                "SELECT a.agent, a.number, a.progress, t.title, t.device
+                "SELECT a.agent, a.number, a.progress, t.title, t.device, t.job
                  FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
                  WHERE a.run = $1 AND a.state = 'running' ORDER BY a.agent, t.device",
             )
@@ -191,6 +191,7 @@ impl Store {
                 title += &format!(", attempt {attempt}");
             }
             Ok(Activity {
+                job: row.maybe_number("job")?.map(|number| job_id(run, number)),
                 agent,
                 device: row.maybe_text("device")?,
                 title,

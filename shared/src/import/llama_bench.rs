@@ -9,7 +9,7 @@ use crate::{
 };
 
 const NOTES: &[&str] = &[
-    "llama-bench times the model alone, with no tokenising or sampling, and gives the mean of its repeats",
+    "it times the model alone, with no tokenising or sampling, and gives the mean of its repeats",
 ];
 /// The keys and columns that are not settings.
 const FACTS: &str = "build_commit build_number cpu_info gpu_info model_filename model_type model_size \

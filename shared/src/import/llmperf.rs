@@ -8,7 +8,7 @@ use crate::{
 };
 
 const NOTES: &[&str] = &[
-    "LLMPerf's inter-token latency includes TTFT, so it is not a TPOT, and there is no decode speed",
+    "its inter-token latency includes TTFT, so it is not a TPOT, and there is no decode speed",
     "it counts tokens with one Llama tokenizer, whatever the model",
 ];
 /// Each with what turns it into the metric's unit.

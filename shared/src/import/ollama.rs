@@ -7,7 +7,7 @@ use crate::{
 };
 
 const NOTES: &[&str] = &[
-    "Ollama divides n tokens by the time of n-1 steps, so its decode speed reads high on a short reply",
+    "it divides n tokens by the time of n-1 steps, so its decode speed reads high on a short reply",
     "its prefill speed counts cached tokens too, so it reads high for a prompt that it has seen",
 ];
 

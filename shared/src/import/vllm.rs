@@ -8,7 +8,7 @@ use crate::{
 };
 
 const NOTES: &[&str] = &[
-    "vLLM's TTFT stops at the first chunk, even one with no text",
+    "its TTFT stops at the first chunk, even one with no text",
     "its `backend` is the client's protocol, so the engine is unknown unless --engine names it",
 ];
 const LATENCIES: [(&str, Metric); 4] = [

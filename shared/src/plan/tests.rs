@@ -178,3 +178,47 @@ proptest! {
         }
     }
 }
+
+/// A key that is far from all makes the parser list those that it knows.
+#[test]
+fn the_schema_for_editors_has_the_parser_s_keys() {
+    let schema: serde_json::Value = include_str!("../../../docs/plan.schema.json").parse().unwrap();
+    let [model, engine, workload] = [
+        "[[model]]\nsource = 'm.gguf'\n",
+        "[[engine]]\nkind = 'llama-cpp'\n",
+        "[[workload]]\nkind = 'fixed'\n",
+    ];
+    for (place, text) in [
+        ("", String::new()),
+        ("/properties/model/items", format!("{engine}{workload}{model}")),
+        ("/properties/engine/items", format!("{model}{workload}{engine}")),
+        ("/definitions/settings", format!("{model}{workload}{engine}[engine.settings]\n")),
+        (
+            "/properties/engine/items/properties/variant/items",
+            format!("{model}{workload}{engine}[[engine.variant]]\n"),
+        ),
+        (
+            "/properties/engine/items/properties/override/items",
+            format!("{model}{workload}{engine}[[engine.override]]\n"),
+        ),
+        ("/properties/workload/items", format!("{model}{engine}{workload}")),
+        (
+            "/properties/workload/items/properties/goodput",
+            format!("{model}{engine}{workload}[workload.goodput]\n"),
+        ),
+        (
+            "/properties/workload/items/properties/timeouts",
+            format!("{model}{engine}{workload}[workload.timeouts]\n"),
+        ),
+        ("/properties/canary", "[canary]\n".to_owned()),
+        ("/properties/canary/properties/case/items", "[[canary.case]]\n".to_owned()),
+        ("/properties/guard", "[guard]\n".to_owned()),
+    ] {
+        let message =
+            Plan::parse(&format!("{text}0000 = 1"), crate::fixtures::CATALOG).unwrap_err().message;
+        let known: std::collections::BTreeSet<_> =
+            message.rsplit_once("the choices are ").expect(&message).1.split(", ").collect();
+        let listed = schema.pointer(&format!("{place}/properties")).unwrap().as_object().unwrap();
+        assert_eq!(known, listed.keys().map(String::as_str).collect(), "{place}");
+    }
+}

@@ -136,7 +136,7 @@ records! {
         differences, notes, difference, baseline_work, candidate_work, common_requests
     }
     ranking::Ranking => Ranking {
-        workload, workload_digest, metric, differences, whole_stacks, places, total
+        workload, workload_digest, metric, differences, whole_stacks, places, total, shape
     }
     ranking::Place => Place {
         rank, side, hardware, version, rounds, values, intervals, sources, warnings, comparison,
@@ -170,7 +170,7 @@ records! {
     run::RunState => WatchRunResponse {
         summary, tasks_done, tasks_total, activities, waiting_for, notices
     }
-    run::Activity => Activity { agent, device, title, progress }
+    run::Activity => Activity { job, agent, device, title, progress }
     run::Log => ReadLogsResponse { job, agent, title, attempt, text }
     preview::Preview => PreviewRunResponse { jobs, downloads }
     preview::JobPreview => JobPreview {

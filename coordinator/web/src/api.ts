@@ -1,0 +1,38 @@
+// The coordinator's gRPC API, over gRPC-Web, and the token that goes with each call.
+
+import { createClient } from "@connectrpc/connect";
+import { createGrpcWebTransport } from "@connectrpc/connect-web";
+
+import { FleetService } from "../gen/regatta/v1/fleet_service_pb";
+import { ResultService } from "../gen/regatta/v1/result_service_pb";
+import { RunService } from "../gen/regatta/v1/run_service_pb";
+import { TuningService } from "../gen/regatta/v1/tuning_service_pb";
+
+// Not a cookie, which a browser would send to every port of this host.
+const TOKEN = "regatta-token";
+
+export function token(): string | null {
+  return localStorage.getItem(TOKEN);
+}
+
+export function setToken(value: string | null): void {
+  if (value === null) localStorage.removeItem(TOKEN);
+  else localStorage.setItem(TOKEN, value.replace(/[^!-~]/g, ""));
+}
+
+const transport = createGrpcWebTransport({
+  baseUrl: ".",
+  interceptors: [
+    (next) => (request) => {
+      request.header.set("authorization", `Bearer ${token() ?? ""}`);
+      return next(request);
+    },
+  ],
+});
+
+export const api = {
+  fleet: createClient(FleetService, transport),
+  results: createClient(ResultService, transport),
+  runs: createClient(RunService, transport),
+  tunings: createClient(TuningService, transport),
+};

@@ -1,0 +1,13 @@
+// The live dashboard, or an exported report if the page holds one.
+
+import { render } from "preact";
+
+import { Shell } from "./shell";
+import "./styles/base.css";
+import "./styles/charts.css";
+import "./styles/parts.css";
+import { Report } from "./views/report";
+
+const report = document.getElementById("report")?.textContent;
+const root = document.body.appendChild(document.createElement("div"));
+render(report ? <Report json={report} /> : <Shell />, root);

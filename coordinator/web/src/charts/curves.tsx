@@ -1,0 +1,66 @@
+import type { VNode } from "preact";
+
+import type { LoadPoint } from "../../gen/regatta/v1/result_pb";
+import { counted, figure } from "../format";
+import { Frame, Legend, fromZero, sign } from "./frame";
+
+export interface Curve {
+  name: string;
+  points: LoadPoint[];
+}
+
+/** What a machine gives in all against what each stream gets, as the load grows. */
+export function Curves({ curves }: { curves: Curve[] }): VNode {
+  const all = curves.flatMap((curve) => curve.points);
+  const load = (point: LoadPoint) =>
+    point.rate === undefined ? counted(point.concurrency ?? 0, "stream") : `${point.rate} req/s`;
+  return (
+    <>
+      <Frame
+        description="Throughput against the speed of each stream, at each load"
+        height={300}
+        x={{
+          domain: fromZero(
+            all.map((it) => it.decodeTokS),
+            1.15,
+          ),
+          label: "Decode speed of each stream (tok/s)",
+        }}
+        y={{
+          domain: fromZero(
+            all.map((it) => it.outputThroughputTokS),
+            1.1,
+          ),
+          label: "Throughput (tok/s)",
+        }}
+      >
+        {(x, y) =>
+          curves.map(({ name, points }, series) => {
+            const placed = points.flatMap((point) => {
+              const { decodeTokS: each, outputThroughputTokS: total } = point;
+              return each === undefined || total === undefined ? [] : [{ point, each, total }];
+            });
+            return (
+              <g class={`series-${series}`}>
+                <polyline
+                  class="line"
+                  points={placed.map((it) => `${x(it.each)},${y(it.total)}`).join(" ")}
+                />
+                {placed.map(({ point, each, total }) => (
+                  <g transform={`translate(${x(each)} ${y(total)})`}>
+                    <title>{`${name}, ${load(point)}: ${figure(total)} tok/s in all, ${figure(each)} tok/s each`}</title>
+                    <text class="sign">{sign(series)}</text>
+                    <text y={series % 2 ? 20 : -11} text-anchor="middle">
+                      {point.rate ?? point.concurrency}
+                    </text>
+                  </g>
+                ))}
+              </g>
+            );
+          })
+        }
+      </Frame>
+      <Legend names={curves.map((curve) => curve.name)} />
+    </>
+  );
+}

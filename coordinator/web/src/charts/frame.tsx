@@ -1,0 +1,102 @@
+// Axes and a grid, at the width that the page gives. Text keeps its size, unlike in a scaled picture.
+
+import { type ScaleLinear, scaleLinear } from "d3-scale";
+import type { ComponentChildren, VNode } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+
+export type Scale = ScaleLinear<number, number>;
+
+export interface Axis {
+  domain: [number, number];
+  label?: string;
+  /** By default round numbers. With none, the axis has no labels. */
+  ticks?: number[];
+  format?: (value: number) => string;
+}
+
+interface Props {
+  /** For those who cannot see it. */
+  description: string;
+  height: number;
+  x: Axis;
+  y: Axis;
+  children: (x: Scale, y: Scale) => ComponentChildren;
+}
+
+const MARGIN = { top: 24, right: 20, left: 52 };
+
+export function Frame({ description, height, x, y, children }: Props): VNode {
+  const [box, [width, setWidth]] = [useRef<HTMLDivElement>(null), useState(0)];
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => setWidth(entry?.contentRect.width ?? 0));
+    if (box.current) observer.observe(box.current);
+    return () => observer.disconnect();
+  }, []);
+  const [right, bottom] = [Math.max(width, 160) - MARGIN.right, height - (x.label ? 40 : 8)];
+  const [rows, columns] = [Math.max(2, height / 60), Math.max(3, width / 110)];
+  const [across, up] = [
+    scaleLinear(x.domain, [MARGIN.left, right]),
+    scaleLinear(y.domain, [bottom, MARGIN.top]),
+  ];
+  if (!y.ticks) up.nice(rows);
+  const text = (axis: Axis, value: number) => axis.format?.(value) ?? value.toLocaleString("en");
+  return (
+    <div ref={box} class="chart">
+      <svg role="img" aria-label={description} width={width} height={height}>
+        <text class="label" x={0} y={12}>
+          {y.label}
+        </text>
+        {(y.ticks ?? up.ticks(rows)).map((tick) => (
+          <>
+            <line class="grid" x1={MARGIN.left} x2={right} y1={up(tick)} y2={up(tick)} />
+            <text x={MARGIN.left - 8} y={up(tick) + 4} text-anchor="end">
+              {text(y, tick)}
+            </text>
+          </>
+        ))}
+        <line class="axis" x1={MARGIN.left} x2={right} y1={bottom} y2={bottom} />
+        {(x.ticks ?? across.ticks(columns)).map((tick) => (
+          <>
+            <line class="axis" x1={across(tick)} x2={across(tick)} y1={bottom} y2={bottom + 4} />
+            {x.label && (
+              <text x={across(tick)} y={bottom + 17} text-anchor="middle">
+                {text(x, tick)}
+              </text>
+            )}
+          </>
+        ))}
+        <text class="label" x={right} y={height - 4} text-anchor="end">
+          {x.label}
+        </text>
+        {children(across, up)}
+      </svg>
+    </div>
+  );
+}
+
+/** From zero, so that a small difference looks small. */
+export function fromZero(values: (number | undefined)[], room = 1): [number, number] {
+  return [0, room * Math.max(0, ...values.map((value) => value ?? 0)) || 1];
+}
+
+export const SERIES = 6;
+const SIGNS = ["●", "■", "▲", "◆", "▼", "✚"];
+
+export function sign(series: number): string {
+  return SIGNS[series % SERIES] ?? "";
+}
+
+export function Legend({ names }: { names: string[] }): VNode {
+  return (
+    <ul class="legend">
+      {names.map((name, series) => (
+        <li>
+          <span class={`series-${series}`} aria-hidden="true">
+            {sign(series)}
+          </span>{" "}
+          {name}
+        </li>
+      ))}
+    </ul>
+  );
+}

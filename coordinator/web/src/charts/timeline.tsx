@@ -1,0 +1,146 @@
+// A round's requests, and under them the machine, on one axis of time.
+
+import type { VNode } from "preact";
+
+import type { Point } from "../../gen/regatta/v1/result_pb";
+import type { GetRoundResponse, Span } from "../../gen/regatta/v1/result_service_pb";
+import { figure, words } from "../format";
+import { type Axis, Frame, Legend, fromZero } from "./frame";
+
+type Line = [name: string, read: (point: Point) => number | undefined];
+
+const gib = (bytes?: bigint) => (bytes === undefined ? undefined : Number(bytes) / 2 ** 30);
+const PANELS: [label: string, lines: Line[]][] = [
+  [
+    "Memory (GiB)",
+    [
+      ["engine's processes", (it) => gib(it.processBytes)],
+      ["GPU", (it) => gib(it.deviceBytes)],
+    ],
+  ],
+  [
+    "CPU (cores)",
+    [
+      ["engine", (it) => it.engineCores],
+      ["all else", (it) => it.otherCores],
+    ],
+  ],
+  ["GPU use (%)", [["GPU", (it) => it.gpuPercent]]],
+  [
+    "Power (W)",
+    [
+      ["GPU", (it) => it.gpuWatts],
+      ["CPU", (it) => it.cpuWatts],
+    ],
+  ],
+];
+
+export function Timeline({ round: { spans, points } }: { round: GetRoundResponse }): VNode {
+  const times = [
+    ...spans.flatMap((it) => [it.sentMs, it.endedMs]),
+    ...points.map((it) => Number(it.atMs)),
+  ];
+  const x: Axis = { domain: [Math.min(0, ...times) / 1000, Math.max(1, ...times) / 1000] };
+  const labelled = { ...x, label: "Seconds" };
+  const known = PANELS.map(([label, lines]) => ({
+    label,
+    lines: lines.filter(([, read]) => points.some((it) => read(it) !== undefined)),
+  }));
+  const [panels, missing] = [
+    known.filter((it) => it.lines.length),
+    known.filter((it) => !it.lines.length),
+  ];
+  return (
+    <div class="timeline">
+      {spans.length > 0 && <Requests spans={spans} axis={panels.length ? x : labelled} />}
+      {panels.map(({ label, lines }, at) => (
+        <div>
+          <Legend names={lines.map(([name]) => name)} />
+          <Frame
+            description={`${label} over the round`}
+            height={at === panels.length - 1 ? 142 : 110}
+            x={at === panels.length - 1 ? labelled : x}
+            y={{ domain: fromZero(lines.flatMap(([, read]) => points.map(read))), label }}
+          >
+            {(x, y) =>
+              lines.map(([, read], series) => {
+                const place = (point: Point) => {
+                  const value = read(point);
+                  return value === undefined ? [] : [`${x(Number(point.atMs) / 1000)},${y(value)}`];
+                };
+                return (
+                  <polyline
+                    class={`line series-${series} ${series ? "dashed" : ""}`}
+                    points={points.flatMap(place).join(" ")}
+                  />
+                );
+              })
+            }
+          </Frame>
+        </div>
+      ))}
+      <p class="quiet small">
+        Before 0 s the engine starts and warms up.
+        {missing.length > 0 &&
+          ` No reading of: ${missing.map((it) => it.label.replace(/ \(.*/, "")).join(", ")}.`}
+      </p>
+    </div>
+  );
+}
+
+function Requests({ spans, axis }: { spans: Span[]; axis: Axis }): VNode {
+  // Each goes in the first lane that is free, so lanes are streams.
+  const ends: number[] = [];
+  const laid = spans
+    .toSorted((a, b) => a.sentMs - b.sentMs)
+    .map((span) => {
+      const free = ends.findIndex((end) => end <= span.sentMs);
+      const lane = free < 0 ? ends.length : free;
+      ends[lane] = span.endedMs;
+      return { span, lane };
+    });
+  return (
+    <div>
+      <ul class="legend">
+        <li>
+          <span class="key waiting" /> until the first token
+        </li>
+        <li>
+          <span class="key" /> decoding
+        </li>
+        {spans.some((it) => it.errorKind) && (
+          <li>
+            <span class="key broken" /> failed
+          </li>
+        )}
+      </ul>
+      <Frame
+        description="When each request was waiting and decoding"
+        height={Math.min(260, 32 + 22 * ends.length) + (axis.label ? 32 : 0)}
+        x={axis}
+        y={{ domain: [ends.length, 0], label: "Requests", ticks: [] }}
+      >
+        {(x, y) =>
+          laid.map(({ span: { request, sentMs, firstTokenMs, endedMs, errorKind }, lane }) => {
+            const part = (look: string, from: number, to: number) => (
+              <rect
+                class={look}
+                x={x(from / 1000)}
+                width={Math.max(1, x(to / 1000) - x(from / 1000) - 1)}
+                y={y(lane)}
+                height={0.8 * (y(1) - y(0))}
+              />
+            );
+            return (
+              <g>
+                <title>{`Request ${request}: ${errorKind ? words(errorKind) : "ended"} after ${figure(endedMs - sentMs)} ms`}</title>
+                {part(errorKind ? "fill broken" : "fill waiting", sentMs, endedMs)}
+                {!errorKind && firstTokenMs !== undefined && part("fill", firstTokenMs, endedMs)}
+              </g>
+            );
+          })
+        }
+      </Frame>
+    </div>
+  );
+}

@@ -1,0 +1,79 @@
+import type { VNode } from "preact";
+
+import type { History } from "../../gen/regatta/v1/result_service_pb";
+import { joined, time } from "../format";
+import { amount, name, unit } from "../metrics";
+import { reach } from "./bars";
+import { Frame } from "./frame";
+
+const MOST_LABELS = 6;
+
+/** Results in order, evenly spaced: several in one evening must not hide each other. */
+export function Trend({ history: { metric, entries } }: { history: History }): VNode {
+  const most = 1.1 * reach(entries);
+  const ticks = entries.map((_, at) => at).filter((at) => at % Math.ceil(entries.length / 5) === 0);
+  const day = (at: number) => {
+    const ms = entries[at]?.measuredMs;
+    return ms === undefined
+      ? ""
+      : new Date(Number(ms)).toLocaleDateString(undefined, { month: "short", day: "numeric" });
+  };
+  const hasRoom = entries.filter((it) => it.changes.length).length <= MOST_LABELS;
+  return (
+    <Frame
+      description={`${name(metric)} of each result in order`}
+      height={280}
+      x={{ domain: [-0.5, entries.length - 0.5], label: "Results, in order", ticks, format: day }}
+      y={{
+        domain: [0, most],
+        label: joined([name(metric), unit(metric) && `(${unit(metric)})`], " "),
+      }}
+    >
+      {(x, y) => (
+        <g class="series-0">
+          <polyline
+            class="line"
+            points={entries
+              .flatMap((it, at) =>
+                it.value === undefined || it.setAside ? [] : [`${x(at)},${y(it.value)}`],
+              )
+              .join(" ")}
+          />
+          {entries.map(({ value, interval, changes, setAside, measuredMs }, at) => (
+            <g>
+              <title>
+                {joined([time(measuredMs), amount(metric, value), setAside, ...changes])}
+              </title>
+              {changes.length > 0 && (
+                <line
+                  class="change"
+                  x1={x(at - 0.5)}
+                  x2={x(at - 0.5)}
+                  y1={y(0)}
+                  y2={y.range()[1]}
+                />
+              )}
+              {hasRoom && (
+                <text transform={`translate(${x(at - 0.5) - 6} ${y(0) - 8}) rotate(-90)`}>
+                  {changes[0]?.slice(0, 34)}
+                </text>
+              )}
+              {interval && (
+                <line
+                  class="line"
+                  x1={x(at)}
+                  x2={x(at)}
+                  y1={y(interval.low)}
+                  y2={y(Math.min(interval.high, most))}
+                />
+              )}
+              {value !== undefined && (
+                <circle class={setAside ? "dot hollow" : "dot"} cx={x(at)} cy={y(value)} r={4.5} />
+              )}
+            </g>
+          ))}
+        </g>
+      )}
+    </Frame>
+  );
+}

@@ -1,0 +1,91 @@
+// Figures and names as people read them.
+
+import type { Hardware } from "../gen/regatta/v1/machine_pb";
+import type { Side } from "../gen/regatta/v1/result_pb";
+import type { Setting } from "../gen/regatta/v1/spec_pb";
+
+export const UNKNOWN = "–";
+
+/** Three significant digits, or the whole number if it has more, as in the terminal. */
+export function figure(value: number): string {
+  const digits = [99.95, 9.995, 0.9995].filter((step) => Math.abs(value) < step).length;
+  return value.toLocaleString("en", {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+  });
+}
+
+export function bytes(count: number | bigint): string {
+  let [size, unit] = [Number(count), "B"];
+  for (const larger of ["KiB", "MiB", "GiB", "TiB"])
+    if (size >= 1000) [size, unit] = [size / 1024, larger];
+  return `${figure(size)} ${unit}`;
+}
+
+/** A ratio as a change, such as +5.2%. */
+export function change(ratio: number): string {
+  return `${ratio < 1 ? "−" : "+"}${Math.abs(100 * (ratio - 1)).toFixed(1)}%`;
+}
+
+export function counted(count: number | bigint, noun: string): string {
+  return `${count.toLocaleString("en")} ${noun}${Number(count) === 1 ? "" : "s"}`;
+}
+
+export function time(ms: bigint | undefined): string {
+  return ms === undefined
+    ? UNKNOWN
+    : new Date(Number(ms)).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+export function ago(ms: bigint): string {
+  const seconds = Math.max(0, Math.round((Date.now() - Number(ms)) / 1000));
+  if (seconds < 90) return `${seconds} s ago`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min ago` : time(ms);
+}
+
+export function words(keyword: string): string {
+  return keyword.replaceAll("_", " ");
+}
+
+export function joined(parts: (string | false | undefined)[], separator = " · "): string {
+  return parts.filter(Boolean).join(separator);
+}
+
+type Named = Pick<Side, "agent" | "device" | "model" | "engineLabel">;
+
+export function place(it: Pick<Side, "agent" | "device">): string {
+  return joined([it.agent, it.device], " ");
+}
+
+/** Names each by the parts that differ among them. */
+export function namer(all: Named[]): (it: Named) => string {
+  const parts = [place, (it: Named) => it.engineLabel, (it: Named) => it.model];
+  const differing = parts.filter((part) => new Set(all.map(part)).size > 1);
+  return (it) => joined((differing.length ? differing : parts.slice(0, 2)).map((part) => part(it)));
+}
+
+export function processor({ cpu, arch, memory }: Hardware): string {
+  const ram = memory?.totalBytes;
+  return joined(
+    [cpu?.model ?? arch, cpu && counted(cpu.logicalCores, "core"), ram !== undefined && bytes(ram)],
+    ", ",
+  );
+}
+
+export function gpus({ accelerators }: Hardware): string {
+  const names = accelerators.map((gpu) =>
+    joined([gpu.name, gpu.memoryBytes !== undefined && bytes(gpu.memoryBytes)], ", "),
+  );
+  const count = (name: string) => names.filter((other) => other === name).length;
+  return [...new Set(names)]
+    .map((name) => (count(name) > 1 ? `${count(name)} × ${name}` : name))
+    .join("; ");
+}
+
+export function pairs(values: Record<string, Setting | string | number> = {}): string {
+  const text = (value: Setting | string | number) =>
+    String(typeof value === "object" ? value.value.value : value);
+  return Object.entries(values)
+    .map(([key, value]) => `${key}=${text(value)}`)
+    .join(" ");
+}

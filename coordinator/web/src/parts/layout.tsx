@@ -1,0 +1,136 @@
+// The frames that views are made of.
+
+import type { ComponentChildren, VNode } from "preact";
+import { useEffect } from "preact/hooks";
+
+import { type Params, href } from "../route";
+
+type Children = ComponentChildren;
+
+export function Heading({
+  title,
+  note,
+  children,
+}: {
+  title: string;
+  note?: Children;
+  children?: Children;
+}): VNode {
+  useEffect(() => {
+    document.title = `${title} · Regatta`;
+  }, [title]);
+  return (
+    <div class="heading">
+      <div>
+        <h1>{title}</h1>
+        {note && <p class="quiet">{note}</p>}
+      </div>
+      {children && <div class="actions">{children}</div>}
+    </div>
+  );
+}
+
+export function Card({
+  title,
+  note,
+  children,
+}: {
+  title: Children;
+  note?: Children;
+  children: Children;
+}): VNode {
+  return (
+    <section class="card">
+      <header>
+        <h2>{title}</h2>
+        {note && <span class="quiet">{note}</span>}
+      </header>
+      {children}
+    </section>
+  );
+}
+
+/** `columns` has a character for each: `<` for text and `>` for figures. On a phone, a row is a block. */
+export function Table({
+  columns,
+  head,
+  rows,
+}: {
+  columns: string;
+  head: string[];
+  rows: Children[][];
+}): VNode {
+  const align = (column: number) => (columns[column] === ">" ? "figure" : undefined);
+  return (
+    <table>
+      <thead>
+        <tr>
+          {head.map((cell, column) => (
+            <th scope="col" class={align(column)}>
+              {cell}
+            </th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        {rows.map((row) => (
+          <tr>
+            {row.map((cell, column) => (
+              <td class={align(column)} data-label={head[column]}>
+                {cell && <div>{cell}</div>}
+              </td>
+            ))}
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}
+
+interface ChoiceProps {
+  label: string;
+  value: string;
+  options: [value: string, label: string][];
+  onChoose: (value: string) => void;
+}
+
+export function Choice({ label, value, options, onChoose }: ChoiceProps): VNode {
+  return (
+    <label class="field">
+      <span>{label}</span>
+      <select value={value} onChange={(event) => onChoose(event.currentTarget.value)}>
+        {options.map(([option, text]) => (
+          <option key={option} value={option}>
+            {text}
+          </option>
+        ))}
+      </select>
+    </label>
+  );
+}
+
+export function Pager({
+  view,
+  params,
+  next,
+}: {
+  view: string;
+  params: Params;
+  next: string;
+}): VNode | null {
+  if (!params.page && !next) return null;
+  return (
+    <nav class="pager" aria-label="Pages">
+      {params.page && (
+        <a class="button" href={href(view, { ...params, page: undefined })}>
+          First page
+        </a>
+      )}
+      {next && (
+        <a class="button" href={href(view, { ...params, page: next })}>
+          Next page
+        </a>
+      )}
+    </nav>
+  );
+}

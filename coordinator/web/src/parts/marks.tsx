@@ -1,0 +1,83 @@
+// Statuses, verdicts, warnings and progress. Each has words and a sign, so colour is never needed.
+
+import type { VNode } from "preact";
+
+import type { Progress } from "../../gen/regatta/v1/machine_pb";
+import type { Comparison, Interval, Warning } from "../../gen/regatta/v1/result_pb";
+import { bytes, figure, joined, words } from "../format";
+import { amount } from "../metrics";
+import { Term } from "./term";
+
+const LOOKS: [tone: string, sign: string, keywords: string][] = [
+  ["good", "▲", "faster better promoted"],
+  ["good", "✓", "succeeded viable checked in_force"],
+  ["good", "●", "idle"],
+  ["bad", "▼", "slower worse"],
+  ["bad", "✕", "failed"],
+  ["busy", "◐", "running finalist"],
+  ["doubt", "?", "inconclusive"],
+  ["doubt", "≠", "not_comparable"],
+  ["doubt", "○", "offline paused void cancelled"],
+  ["plain", "=", "same"],
+];
+
+export function Badge({ word }: { word: string }): VNode {
+  const [tone, sign] = LOOKS.find((look) => look[2].split(" ").includes(word)) ?? ["plain", ""];
+  return (
+    <span class={`badge ${tone}`}>
+      {sign && <span aria-hidden="true">{sign} </span>}
+      {words(word)}
+    </span>
+  );
+}
+
+export function Verdict({ comparison }: { comparison: Comparison }): VNode {
+  const { verdict, ratio, interval, difference, reason, roundsNeeded, notes, metric } = comparison;
+  const range =
+    interval &&
+    `The 95% interval of the ratio is ${interval.low.toFixed(3)} to ${interval.high.toFixed(3)}`;
+  const more = roundsNeeded !== undefined && `${roundsNeeded} rounds a side would settle it`;
+  return (
+    <Term means={`${joined([range, reason, more, ...notes], "; ")}.`}>
+      <Badge word={verdict} />
+      {ratio !== undefined && (
+        <span class="ratio">
+          {figure(ratio)}×{comparison.commonRequests !== undefined && ` ${words(metric)}`}
+        </span>
+      )}
+      {difference && <span class="ratio">{(100 * difference.estimate).toFixed(1)} points</span>}
+    </Term>
+  );
+}
+
+export function Range({ metric, interval }: { metric: string; interval?: Interval }): VNode | null {
+  return interval ? (
+    <small class="quiet">
+      {amount(metric, interval.low).replace(/ (ms|\w+\/\w)$/, "")} to{" "}
+      {amount(metric, interval.high)}
+    </small>
+  ) : null;
+}
+
+export function Doubt({ warning, about }: { warning: Warning; about?: string }): VNode {
+  return (
+    <div class="notice doubt">
+      <strong>{about ?? words(warning.code)}:</strong> {warning.message}.{" "}
+      <span class="quiet">Advice: {warning.advice}.</span>
+    </div>
+  );
+}
+
+export function Phase({ progress }: { progress?: Progress }): VNode | null {
+  if (!progress) return null;
+  const { phase, done, total } = progress;
+  const count = (value: bigint) => (progress.bytes ? bytes(value) : value.toLocaleString("en"));
+  return (
+    <small class="phase quiet">
+      {phase} {total !== undefined && `${count(done)} of ${count(total)}`}
+      {total !== undefined && (
+        <progress value={Number(done)} max={Number(total)} aria-label={phase} />
+      )}
+    </small>
+  );
+}

@@ -1,0 +1,43 @@
+// All that a view shows is in its URL's fragment, so that it can be shared: #/result?job=3f9a-1.
+
+import { useEffect, useState } from "preact/hooks";
+
+import { setToken } from "./api";
+
+export type Params = Record<string, string | undefined>;
+
+export interface Route {
+  view: string;
+  params: Params;
+}
+
+export function href(view: string, params: Params = {}): string {
+  const given = Object.entries(params).flatMap(([key, value]) => (value ? [[key, value]] : []));
+  return `#/${view}${given.length ? "?" : ""}${new URLSearchParams(given).toString()}`;
+}
+
+export function go(view: string, params?: Params): void {
+  location.hash = href(view, params);
+}
+
+function read(): Route {
+  // The key in the URL that `regatta dashboard` prints must not stay where it would be copied.
+  const key = /^#token=(.+)/.exec(location.hash)?.[1];
+  if (key) {
+    setToken(key);
+    history.replaceState(null, "", href("compare"));
+  }
+  const [view, query] = location.hash.slice(2).split("?");
+  return { view: view || "compare", params: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+export function useRoute(): Route {
+  const [route, setRoute] = useState(read);
+  useEffect(() => {
+    const follow = () => setRoute(read());
+    addEventListener("hashchange", follow);
+    follow();
+    return () => removeEventListener("hashchange", follow);
+  }, []);
+  return route;
+}

@@ -1,0 +1,153 @@
+// What every view has around it: the sign-in, the navigation and the theme.
+
+import { Code } from "@connectrpc/connect";
+import type { VNode } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+
+import { api, setToken, token } from "./api";
+import { Await, Empty } from "./parts/states";
+import { useQuery } from "./query";
+import { type Params, href, useRoute } from "./route";
+import { Compare } from "./views/compare";
+import { Fleet } from "./views/fleet";
+import { History } from "./views/history";
+import { Result } from "./views/result";
+import { Run } from "./views/run";
+import { Runs } from "./views/runs";
+import { Tuning } from "./views/tuning";
+
+type View = (props: { params: Params; maySubmit: boolean }) => VNode;
+
+/** Each with the tab that it is under. */
+const VIEWS = new Map<string, [tab: string, view: View]>([
+  ["compare", ["Compare", Compare]],
+  ["fleet", ["Fleet", Fleet]],
+  ["runs", ["Runs", Runs]],
+  ["run", ["Runs", Run]],
+  ["result", ["Runs", Result]],
+  ["history", ["History", History]],
+  ["tuning", ["Tuning", Tuning]],
+]);
+const TABS = ["Compare", "Fleet", "Runs", "History", "Tuning"];
+const THEME = "regatta-theme";
+
+export function Shell(): VNode {
+  const { view, params } = useRoute();
+  const [tries, setTries] = useState(0);
+  const caller = useQuery([token(), tries], (options) => api.fleet.getCaller({}, options), {
+    againMs: 30_000,
+  });
+  const isRefused =
+    caller.error && [Code.Unauthenticated, Code.PermissionDenied].includes(caller.error.code);
+  const signIn = (value: string | null) => {
+    setToken(value);
+    setTries(tries + 1);
+  };
+  const [tab, Shown] = VIEWS.get(view) ?? [];
+  const main = useRef<HTMLElement>(null);
+  useEffect(() => {
+    scrollTo(0, 0);
+    main.current?.focus({ preventScroll: true });
+  }, [view, params.page]);
+  return (
+    <>
+      <header class="top">
+        <a class="brand" href={href("compare")}>
+          <svg viewBox="0 0 24 24" width={22} height={22} aria-hidden="true">
+            <path d="M13 2v14h8zM11 6v10H4zM3 18h18l-3 4H6z" />
+          </svg>
+          Regatta
+        </a>
+        <nav aria-label="Views">
+          {TABS.map((name) => (
+            <a href={href(name.toLowerCase())} aria-current={name === tab ? "page" : undefined}>
+              {name}
+            </a>
+          ))}
+        </nav>
+        <Theme />
+        {caller.data && location.protocol === "https:" && (
+          <button onClick={() => signIn(null)}>Sign out</button>
+        )}
+      </header>
+      <main ref={main} tabIndex={-1}>
+        {isRefused ? (
+          <SignIn refusal={token() ? caller.error?.rawMessage : undefined} onToken={signIn} />
+        ) : (
+          <Await query={caller}>
+            {({ role }) =>
+              Shown ? (
+                <Shown key={view} params={params} maySubmit={role !== "read"} />
+              ) : (
+                <Empty title="There is no such page">Choose one above.</Empty>
+              )
+            }
+          </Await>
+        )}
+      </main>
+    </>
+  );
+}
+
+function SignIn({
+  refusal,
+  onToken,
+}: {
+  refusal?: string;
+  onToken: (token: string) => void;
+}): VNode {
+  const [text, setText] = useState("");
+  if (location.protocol !== "https:") {
+    return (
+      <Empty title="This needs its key" command="regatta dashboard">
+        Open the whole URL that the command printed. It is new each time.
+      </Empty>
+    );
+  }
+  const submit = (event: Event) => {
+    event.preventDefault();
+    onToken(text);
+  };
+  return (
+    <form class="card empty" onSubmit={submit}>
+      <h1>Sign in</h1>
+      <p>
+        Paste a token from <code>regatta token create --role read</code>. It stays in this browser.
+      </p>
+      {refusal && (
+        <div class="notice bad" role="alert">
+          {refusal}
+        </div>
+      )}
+      <div class="actions">
+        <input
+          type="password"
+          aria-label="Token"
+          autocomplete="off"
+          required
+          onInput={(event) => setText(event.currentTarget.value)}
+        />
+        <button>Sign in</button>
+      </div>
+    </form>
+  );
+}
+
+function Theme(): VNode {
+  const [theme, setTheme] = useState(localStorage.getItem(THEME) ?? "system");
+  useEffect(() => {
+    localStorage.setItem(THEME, theme);
+    document.documentElement.dataset.theme = theme;
+  }, [theme]);
+  return (
+    <select
+      aria-label="Theme"
+      value={theme}
+      onChange={(event) => setTheme(event.currentTarget.value)}
+    >
+      <option value="system">Auto</option>
+      <option value="light">Light</option>
+      <option value="dark">Dark</option>
+    </select>
+  );
+}

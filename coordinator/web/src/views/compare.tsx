@@ -1,0 +1,173 @@
+import type { VNode } from "preact";
+
+import type { Ranking as Ranked } from "../../gen/regatta/v1/result_pb";
+import type { MeasuredWorkload } from "../../gen/regatta/v1/result_service_pb";
+import { api } from "../api";
+import { counted } from "../format";
+import { name } from "../metrics";
+import { Card, Choice, Heading, Pager } from "../parts/layout";
+import { Await, Empty } from "../parts/states";
+import { useQuery } from "../query";
+import { type Params, go, href } from "../route";
+import { Ranking } from "./ranking";
+
+const RANKED_BY = [
+  "decode_tok_s",
+  "output_throughput_tok_s",
+  "prefill_tok_s",
+  "ttft_ms",
+  "tpot_ms",
+  "latency_ms",
+  "goodput_req_s",
+  "load_ms",
+  "accuracy",
+];
+const PRICE = "price.";
+const ALL_MODELS = "*";
+
+export function Compare({ params }: { params: Params }): VNode {
+  const query = useQuery([], (options) => api.results.listWorkloads({}, options));
+  return (
+    <>
+      <Heading
+        title="Compare"
+        note="The latest result of each machine, engine and choice of settings on the same work."
+      />
+      <Await query={query}>
+        {({ workloads }) =>
+          workloads[0] ? (
+            <Chosen
+              all={workloads}
+              usual={workloads.find((it) => it.places > 1) ?? workloads[0]}
+              params={params}
+            />
+          ) : (
+            <Empty
+              title="No results yet"
+              command={"regatta quickstart\nregatta import llama-bench.json"}
+            >
+              Run a benchmark, or import what another tool measured, and reload this page.
+            </Empty>
+          )
+        }
+      </Await>
+    </>
+  );
+}
+
+function Chosen({
+  all,
+  usual,
+  params,
+}: {
+  all: MeasuredWorkload[];
+  usual: MeasuredWorkload;
+  params: Params;
+}): VNode {
+  const workload = params.workload ?? usual.workloadDigest;
+  const of = (digest: string) => all.filter((it) => it.workloadDigest === digest);
+  const model = params.model ?? of(workload).find((it) => it.places > 1)?.model ?? ALL_MODELS;
+  const priced = Object.entries(params).filter(
+    ([key, value]) => key.startsWith(PRICE) && value && Number(value) >= 0,
+  );
+  const request = {
+    workloadDigest: workload,
+    model: model === ALL_MODELS ? undefined : model,
+    metric: params.metric,
+    baseline: params.baseline,
+    pageToken: params.page,
+    prices: Object.fromEntries(
+      priced.map(([key, value]) => [key.slice(PRICE.length), Number(value)]),
+    ),
+  };
+  const query = useQuery([workload, model], (options) => api.results.getRanking(request, options), {
+    refresh: request,
+  });
+  const here = { ...params, workload, model };
+  const ranking = query.data?.ranking;
+  const workloads = all.filter((it) => of(it.workloadDigest)[0] === it);
+  const places = (digest: string) =>
+    counted(
+      of(digest).reduce((sum, it) => sum + it.places, 0),
+      "result",
+    );
+  const metrics = RANKED_BY.filter(
+    (key) => key === ranking?.metric || ranking?.places.some((it) => key in it.values),
+  );
+  return (
+    <>
+      <div class="controls">
+        <Choice
+          label="Workload"
+          value={workload}
+          options={workloads.map((it) => [
+            it.workloadDigest,
+            `${it.workload}: ${it.shape} (${places(it.workloadDigest)})`,
+          ])}
+          onChoose={(workload) => go("compare", { ...Object.fromEntries(priced), workload })}
+        />
+        <Choice
+          label="Model"
+          value={model}
+          options={[
+            [ALL_MODELS, "All models"],
+            ...of(workload).map((it): [string, string] => [it.model, it.model]),
+          ]}
+          onChoose={(model) =>
+            go("compare", { ...here, model, page: undefined, baseline: undefined })
+          }
+        />
+        <Choice
+          label="Rank by"
+          value={ranking?.metric ?? ""}
+          options={metrics.map((key) => [key, name(key)])}
+          onChoose={(metric) => go("compare", { ...here, metric, page: undefined })}
+        />
+      </div>
+      <Await query={query}>
+        {({ nextPageToken }) =>
+          ranking && (
+            <>
+              <Ranking
+                ranking={ranking}
+                baselineLink={(baseline) => href("compare", { ...here, baseline })}
+              />
+              <Prices ranking={ranking} params={here} />
+              <Pager view="compare" params={here} next={nextPageToken} />
+            </>
+          )
+        }
+      </Await>
+    </>
+  );
+}
+
+function Prices({ ranking, params }: { ranking: Ranked; params: Params }): VNode | null {
+  const priceable = ranking.places.filter((it) => "output_throughput_tok_s" in it.values);
+  const agents = [...new Set(priceable.flatMap((it) => it.side?.agent ?? []))];
+  if (!agents.length) return null;
+  return (
+    <Card
+      title="Prices"
+      note="what each machine costs an hour, in any currency, for the cost of a million tokens"
+    >
+      <div class="controls">
+        {agents.map((agent) => (
+          <label class="field narrow" key={agent}>
+            <span>{agent}</span>
+            <input
+              type="number"
+              min={0}
+              step="any"
+              placeholder="an hour"
+              defaultValue={params[PRICE + agent]}
+              onChange={(event) =>
+                go("compare", { ...params, [PRICE + agent]: event.currentTarget.value })
+              }
+            />
+          </label>
+        ))}
+      </div>
+    </Card>
+  );
+}

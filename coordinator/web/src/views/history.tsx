@@ -1,0 +1,150 @@
+import type { VNode } from "preact";
+
+import type { RunSummary } from "../../gen/regatta/v1/run_service_pb";
+import type { HistoryEntry } from "../../gen/regatta/v1/result_service_pb";
+import type { JobResult } from "../../gen/regatta/v1/result_pb";
+import { api } from "../api";
+import { Trend } from "../charts/trend";
+import { joined, place, time } from "../format";
+import { amount, headline, isCost, name } from "../metrics";
+import { Card, Choice, Heading, Table } from "../parts/layout";
+import { Range, Verdict } from "../parts/marks";
+import { Await, Empty } from "../parts/states";
+import { MetricName } from "../parts/term";
+import { useQuery } from "../query";
+import { type Params, go, href } from "../route";
+
+const FOLLOWED = [
+  "decode_tok_s",
+  "output_throughput_tok_s",
+  "prefill_tok_s",
+  "ttft_ms",
+  "tpot_ms",
+  "load_ms",
+  "accuracy",
+];
+
+export function History({ params }: { params: Params }): VNode {
+  const query = useQuery([], (options) => api.runs.listRuns({ pageSize: 100 }, options));
+  return (
+    <>
+      <Heading
+        title="History"
+        note="One case on one machine over time, whatever the version of its engine or driver."
+      />
+      <Await query={query}>
+        {({ runs }) => {
+          const measured = runs.filter((it) => it.jobs.succeeded);
+          const run = params.run ?? measured[0]?.run;
+          return run ? (
+            <Case runs={measured} run={run} params={params} />
+          ) : (
+            <Empty
+              title="Nothing has been measured yet"
+              command="regatta quickstart && regatta rerun"
+            >
+              Each time that a case runs, it gains a point here.
+            </Empty>
+          );
+        }}
+      </Await>
+    </>
+  );
+}
+
+function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: Params }): VNode {
+  const query = useQuery(
+    [],
+    async (options) => {
+      const results = (await api.runs.getRun({ run }, options)).results.filter(
+        (it) => it.status === "succeeded",
+      );
+      const chosen = params.job
+        ? (await api.results.getResult({ job: params.job }, options)).result
+        : results[0];
+      const request = { run, filters: [`job=${chosen?.job ?? ""}`], metric: params.metric };
+      return {
+        results,
+        chosen,
+        history: chosen && (await api.results.getHistory(request, options)).histories[0],
+      };
+    },
+    { refresh: [run, params] },
+  );
+  const label = (it: JobResult): [string, string] => [
+    it.job,
+    joined([place(it), it.engineLabel, it.model, it.workload]),
+  ];
+  return (
+    <Await query={query}>
+      {({ results, chosen, history }) => (
+        <>
+          <div class="controls">
+            <Choice
+              label="From the run"
+              value={run}
+              options={runs.map((it) => [it.run, joined([it.name, time(it.createdMs)])])}
+              onChoose={(run) => go("history", { run })}
+            />
+            <Choice
+              label="Case"
+              value={chosen?.job ?? ""}
+              options={(chosen && !results.some((it) => it.job === chosen.job)
+                ? [chosen, ...results]
+                : results
+              ).map(label)}
+              onChoose={(job) => go("history", { run, job })}
+            />
+            <Choice
+              label="Metric"
+              value={history?.metric ?? ""}
+              options={FOLLOWED.filter((key) => chosen && headline(chosen, key) !== undefined).map(
+                (key) => [key, name(key)],
+              )}
+              onChoose={(metric) => go("history", { run, job: chosen?.job, metric })}
+            />
+          </div>
+          {history ? (
+            <Card
+              title={<MetricName metric={history.metric} />}
+              note={`${isCost(history.metric) ? "lower" : "higher"} is better · a dashed line is a change · a hollow point is set aside`}
+            >
+              <Trend history={history} />
+              <Table
+                columns="<<><<"
+                head={[
+                  "Measured",
+                  "Version",
+                  name(history.metric),
+                  "Against the last",
+                  "What changed",
+                ]}
+                rows={history.entries.toReversed().map((entry) => row(entry, history.metric))}
+              />
+            </Card>
+          ) : (
+            <Empty title="No history">This case has not succeeded.</Empty>
+          )}
+        </>
+      )}
+    </Await>
+  );
+}
+
+function row(
+  { side, measuredMs, version, value, interval, comparison, setAside, changes }: HistoryEntry,
+  metric: string,
+) {
+  return [
+    <a href={href("result", { job: side?.job })}>
+      {measuredMs === undefined ? side?.job : time(measuredMs)}
+    </a>,
+    version,
+    <>
+      {amount(metric, value)}
+      <Range metric={metric} interval={interval} />
+    </>,
+    setAside ?? (comparison && <Verdict comparison={comparison} />),
+    changes.join("; "),
+  ];
+}

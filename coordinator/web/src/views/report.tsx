@@ -1,0 +1,90 @@
+// One run, from the answers that `regatta export --format html` put in the page.
+
+import { fromBinary } from "@bufbuild/protobuf";
+import { base64Decode } from "@bufbuild/protobuf/wire";
+import type { VNode } from "preact";
+import { useEffect, useMemo } from "preact/hooks";
+
+import { GetRoundResponseSchema } from "../../gen/regatta/v1/result_service_pb";
+import {
+  CompareRunsResponseSchema,
+  GetRunResponseSchema,
+} from "../../gen/regatta/v1/run_service_pb";
+import { joined, time } from "../format";
+import { Heading } from "../parts/layout";
+import { Badge } from "../parts/marks";
+import { href, useRoute } from "../route";
+import { Figures, Round, Summary } from "./figures";
+import { Identity } from "./identity";
+import { Jobs } from "./jobs";
+import { Ranking } from "./ranking";
+import { jobCounts } from "./runs";
+
+/** Each is a message, in base64. */
+interface Answers {
+  run: string;
+  compared: string;
+  rounds: Record<string, string>;
+}
+
+export function Report({ json }: { json: string }): VNode {
+  const { run, rankings, rounds } = useMemo(() => {
+    const { run, compared, rounds } = JSON.parse(json) as Answers;
+    const { rankings } = fromBinary(CompareRunsResponseSchema, base64Decode(compared));
+    return { run: fromBinary(GetRunResponseSchema, base64Decode(run)), rankings, rounds };
+  }, [json]);
+  const { job } = useRoute().params;
+  useEffect(() => scrollTo(0, 0), [job]);
+  const [{ summary, results, plan }, round] = [run, rounds[job ?? ""]];
+  const result = results.find((it) => it.job === job);
+  if (result) {
+    return (
+      <main>
+        <Summary result={result}>
+          <a class="button" href={href("report")}>
+            Back to the report
+          </a>
+        </Summary>
+        {round && (
+          <Round
+            round={fromBinary(GetRoundResponseSchema, base64Decode(round))}
+            note="the first round"
+          />
+        )}
+        <Figures result={result} />
+        <Identity result={result} />
+      </main>
+    );
+  }
+  return (
+    <main>
+      {summary && (
+        <Heading
+          title={summary.name}
+          note={
+            <>
+              <Badge word={summary.status} />{" "}
+              {joined([`Regatta run ${summary.run}`, time(summary.createdMs), jobCounts(summary)])}
+            </>
+          }
+        />
+      )}
+      {rankings.map((ranking) => (
+        <>
+          <h2 class="section">
+            {ranking.workload} <span class="quiet">{ranking.shape}</span>
+          </h2>
+          <Ranking ranking={ranking} />
+        </>
+      ))}
+      <h2 class="section">Every job</h2>
+      <Jobs results={results} />
+      {plan && (
+        <details class="card">
+          <summary>The plan</summary>
+          <pre>{plan}</pre>
+        </details>
+      )}
+    </main>
+  );
+}

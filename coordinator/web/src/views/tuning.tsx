@@ -1,0 +1,144 @@
+import type { VNode } from "preact";
+
+import type { Baseline, Trial, Tuning as Tuned } from "../../gen/regatta/v1/tuning_service_pb";
+import { api } from "../api";
+import { change, joined, time } from "../format";
+import { amount, name } from "../metrics";
+import { Card, Choice, Heading, Table } from "../parts/layout";
+import { Badge } from "../parts/marks";
+import { Await, Empty } from "../parts/states";
+import { Term } from "../parts/term";
+import { useQuery } from "../query";
+import { type Params, go, href } from "../route";
+
+const TIERS: Record<string, string> = {
+  viability: "Only whether it loads and answers.",
+  smoke: "A cheap screening. The best of many is flattered by luck, so this never promotes.",
+  deep: "Fresh rounds on one device, in the order A B B A, behind the full canary.",
+};
+const LIVE = { againMs: 5_000 };
+
+export function Tuning({ params }: { params: Params }): VNode {
+  const tunings = useQuery([], (options) => api.tunings.listTunings({}, options), LIVE);
+  const baselines = useQuery([], (options) => api.tunings.listBaselines({}, options), LIVE);
+  return (
+    <>
+      <Heading title="Tuning" note="Which settings were tried, and which is the one to beat." />
+      <Await query={tunings}>
+        {({ tunings }) => {
+          const run = params.run ?? tunings[0]?.run;
+          return run ? (
+            <>
+              <div class="controls">
+                <Choice
+                  label="Tuning"
+                  value={run}
+                  options={tunings.map((it) => [
+                    it.run,
+                    joined([it.name, it.agent, it.model, time(it.createdMs)]),
+                  ])}
+                  onChoose={(run) => go("tuning", { run })}
+                />
+              </div>
+              <Decisions run={run} />
+            </>
+          ) : (
+            <Empty title="No tunings yet" command="regatta tune sweep --set model=my.gguf">
+              A tuning screens a plan's settings, and promotes the best only if it really is better.
+            </Empty>
+          );
+        }}
+      </Await>
+      <Await query={baselines}>
+        {({ baselines }) =>
+          baselines.length > 0 && (
+            <Card title="Baselines" note="newest first">
+              <Table
+                columns="<<<><<"
+                head={["Settings", "Hardware", "Model and workload", "Figure", "Set", "State"]}
+                rows={baselines.map(baselineRow)}
+              />
+            </Card>
+          )
+        }
+      </Await>
+    </>
+  );
+}
+
+function Decisions({ run }: { run: string }): VNode {
+  const query = useQuery([run], (options) => api.tunings.getTuning({ run }, options), LIVE);
+  return (
+    <Await query={query}>
+      {({ tuning }) =>
+        tuning && (
+          <Card
+            title={
+              <>
+                <Badge word={tuning.outcome} /> {tuning.summary}
+              </>
+            }
+            note={<a href={href("run", { run: tuning.deepRun ?? tuning.run })}>its run</a>}
+          >
+            <Table
+              columns="<<<>><"
+              head={[
+                "Tier",
+                "Change",
+                "Canary",
+                name(tuning.metric),
+                "Gain (95% interval)",
+                "Decision",
+              ]}
+              rows={tuning.trials.map((trial) => trialRow(trial, tuning))}
+            />
+            {tuning.command && (
+              <>
+                <h3>To serve with the winning settings</h3>
+                <pre>{tuning.command}</pre>
+              </>
+            )}
+          </Card>
+        )
+      }
+    </Await>
+  );
+}
+
+function trialRow(it: Trial, { metric }: Tuned) {
+  const { canary, gain, interval } = it;
+  return [
+    <Term means={TIERS[it.tier] ?? it.tier}>{it.tier}</Term>,
+    <>
+      <a href={href("result", { job: it.job })}>{it.change}</a>
+      <small class="quiet">{joined([it.device, it.reason])}</small>
+    </>,
+    canary && (canary.failure ? `failed ${canary.failure.case}` : `${canary.passed} passed`),
+    amount(metric, it.value),
+    gain !== undefined && (
+      <>
+        {change(gain)}
+        {interval && (
+          <small class="quiet">
+            {change(interval.low)} to {change(interval.high)}
+          </small>
+        )}
+      </>
+    ),
+    <Badge word={it.decision} />,
+  ];
+}
+
+function baselineRow({ side, hardware, metric, value, setMs, tuning, current }: Baseline) {
+  return [
+    <a href={href("result", { job: side?.job })}>{side?.engineLabel}</a>,
+    hardware,
+    joined([side?.model, side?.workload]),
+    <>
+      {amount(metric, value)}
+      <small class="quiet">{name(metric)}</small>
+    </>,
+    tuning ? <a href={href("tuning", { run: tuning })}>{time(setMs)}</a> : time(setMs),
+    <Badge word={current ? "in_force" : "former"} />,
+  ];
+}

@@ -1,0 +1,138 @@
+// The real binary in a home of its own, and a server for it to measure.
+
+import { type ChildProcess, execFile, spawn } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+
+import { test as base, expect } from "@playwright/test";
+
+const ROOT = resolve(import.meta.dirname, "../../..");
+const BINARY = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target", "debug/regatta");
+export const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
+
+class Lab {
+  folder = mkdtempSync(join(tmpdir(), "regatta-web-"));
+  env = {
+    PATH: process.env.PATH,
+    REGATTA_HOME: join(this.folder, "home"),
+    REGATTA_CACHE: join(this.folder, "cache"),
+  };
+  children: ChildProcess[] = [];
+  /** Completions wait for this. */
+  gate = Promise.resolve();
+  /** Every nth completion is refused. */
+  refuses = Infinity;
+  completions = 0;
+
+  server = createServer(async (request, response) => {
+    if (request.method !== "POST") return response.writeHead(404).end();
+    const { max_tokens: tokens } = (await json(request)) as { max_tokens: number };
+    await this.gate;
+    if (++this.completions % this.refuses === 0) return response.writeHead(503).end("{}");
+    const send = (event: object) => response.write(`data: ${JSON.stringify(event)}\n\n`);
+    for (let token = 0; token < tokens; token++) {
+      await sleep(request.url?.startsWith("/slow") ? 30 : 10);
+      send({ choices: [{ delta: { content: MARKUP } }] });
+    }
+    send({
+      choices: [{ finish_reason: "length" }],
+      usage: { prompt_tokens: 64, completion_tokens: tokens },
+    });
+    response.end("data: [DONE]\n\n");
+  }).listen(0, "127.0.0.1");
+
+  /** Two engines, one three times as fast, on a model whose name is markup. */
+  plan(rest = ""): string {
+    const { port } = this.server.address() as AddressInfo;
+    const engine = (name: string) =>
+      `[[engine]]\nkind = 'openai'\nname = '${name}'\nurl = 'http://127.0.0.1:${port}/${name}/v1'`;
+    const workload =
+      "[[workload]]\nkind = 'fixed'\nprompt_tokens = 64\noutput_tokens = 4\nrequests = 4\nwarmup = 0";
+    return this.write(
+      "plan.toml",
+      [
+        `name = '${MARKUP}'\nrounds = 2\n[[model]]\nname = '${MARKUP}'`,
+        engine("slow"),
+        engine("quick"),
+        workload,
+        rest,
+      ].join("\n"),
+    );
+  }
+
+  write(name: string, text: string): string {
+    writeFileSync(join(this.folder, name), text);
+    return name;
+  }
+
+  async run(line: string): Promise<string> {
+    return (
+      await promisify(execFile)(BINARY, line.split(" "), { cwd: this.folder, env: this.env })
+    ).stdout.trim();
+  }
+
+  /** What matches the pattern's group, once the command has said it. */
+  start(line: string, pattern: RegExp): Promise<string> {
+    const child = spawn(BINARY, line.split(" "), { cwd: this.folder, env: this.env });
+    this.children.push(child);
+    let said = "";
+    return new Promise((found, failed) => {
+      const hear = (bytes: Buffer) => {
+        const match = pattern.exec((said += bytes.toString()));
+        if (match) found(match[1]);
+      };
+      child.stdout.on("data", hear);
+      child.stderr.on("data", hear);
+      child.on("exit", () => failed(new Error(said)));
+    });
+  }
+
+  dashboard(flags = ""): Promise<string> {
+    return this.start(`dashboard ${flags}`.trim(), /^(http\S+)\n/m);
+  }
+
+  /** Starts a coordinator and an agent, and gives the flags for each role. */
+  async fleet() {
+    const address = await this.start("coordinator --listen 127.0.0.1:0", /listening on (\S+)\n/);
+    const token = (role: string) => this.run(`token create --role ${role}`);
+    const as = async (role: string) => `--coordinator ${address} --token ${await token(role)}`;
+    await this.start(`agent --name spark --label site=lab ${await as("agent")}`, /online as (\w+)/);
+    return { url: `https://${address}/`, token, as };
+  }
+
+  hold(): () => void {
+    let open = () => {};
+    this.gate = new Promise((opened) => (open = opened));
+    return open;
+  }
+}
+
+export const test = base.extend<{ lab: Lab }>({
+  // Whatever a test does, the page must stay within its policy and its origin, and run no markup.
+  lab: async ({ page }, use) => {
+    const [lab, faults] = [new Lab(), [] as string[]];
+    await new Promise((listening) => lab.server.once("listening", listening));
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on(
+      "console",
+      (line) => /Content.Security|Trusted/.test(line.text()) && faults.push(line.text()),
+    );
+    page.on(
+      "request",
+      (it) => /^(file|data):|\/\/127\.0\.0\.1:/.test(it.url()) || faults.push(it.url()),
+    );
+    await use(lab);
+    await expect(page.locator("img, b")).toHaveCount(0);
+    lab.children.forEach((child) => child.kill("SIGKILL"));
+    lab.server.closeAllConnections();
+    lab.server.close();
+    rmSync(lab.folder, { recursive: true, maxRetries: 5 });
+    expect(faults).toEqual([]);
+  },
+});

@@ -1,0 +1,193 @@
+//! What a coordinator takes to serve a large fleet and a long history.
+//! `docs/performance.md` has the method and the figures.
+
+mod agent;
+mod lab;
+
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, ensure};
+use regatta_proto::v1::{
+    self, fleet_service_client::FleetServiceClient, result_service_client::ResultServiceClient,
+    run_service_client::RunServiceClient,
+};
+use regatta_shared::{fixtures, stats::Distribution, text::figure, workload::Workload};
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection};
+use tokio_stream::StreamExt as _;
+
+use crate::lab::Lab;
+
+const AGENTS: usize = 1_000;
+const DISPATCHES: usize = 500;
+const SAMPLES: u32 = 50_000;
+const JOBS_A_RUN: usize = 10;
+const QUERIES: usize = 300;
+
+/// What was measured, its figure, its target, and whether that is met.
+type Row = (String, f64, String, bool);
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<ExitCode> {
+    let mut lab = Lab::start(AGENTS).await?;
+    let mut db = PgConnection::connect(&lab.postgres.url).await?;
+    let mut fleet = FleetServiceClient::new(lab.admin.clone());
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let mut waits = Vec::new();
+    for number in (0..DISPATCHES).map(|turn| turn * 37 % AGENTS) {
+        let began = Instant::now();
+        waits.push(ms(lab.run(number..number + 1, 1, 2).await?.1[0].assigned - began));
+    }
+    let p99 = Distribution::of(waits).p99.context("nothing was dispatched")?;
+    let began = Instant::now();
+    lab.run(0..AGENTS, 1, 8).await?;
+    let (everywhere, megabytes) = (began.elapsed().as_secs_f64(), lab.megabytes()?);
+    let mut rows: Vec<Row> = vec![
+        ("Memory with 1,000 agents (MB)".into(), megabytes, "under 300".into(), megabytes < 300.0),
+        ("From submitting to the agent, p99 (ms)".into(), p99, "under 100".into(), p99 < 100.0),
+        ("One short round on all 1,000 (s)".into(), everywhere, String::new(), true),
+    ];
+    let (ours, copy) = ingest(&mut lab, &mut db).await?;
+    rows.push((
+        "Samples stored a second".into(),
+        ours,
+        format!("a third of `COPY`'s {}", figure(copy)),
+        ours >= copy / 3.0,
+    ));
+    rows.extend(queries(&mut lab, &mut db).await?);
+    ensure!(
+        fleet.list_agents(v1::ListAgentsRequest::default()).await?.into_inner().online as usize
+            == AGENTS,
+        "agents dropped out"
+    );
+
+    println!("| | Regatta | Target | |\n|---|--:|---|---|");
+    for (what, value, target, met) in &rows {
+        println!(
+            "| {what} | {} | {target} | {} |",
+            figure(*value),
+            if *met { "" } else { "missed" }
+        );
+    }
+    Ok(if rows.iter().all(|row| row.3) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Rows a second through one agent's uploads, and of the same rows by `COPY`: medians of turns.
+async fn ingest(lab: &mut Lab, db: &mut PgConnection) -> anyhow::Result<(f64, f64)> {
+    let (mut ours, mut copies) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        sqlx::raw_sql("TRUNCATE samples; CHECKPOINT").execute(&mut *db).await?;
+        ours.push(
+            f64::from(SAMPLES) / lab.run(0..1, 1, SAMPLES).await?.1[0].uploading.as_secs_f64(),
+        );
+        let rows: Vec<_> =
+            db.copy_out_raw("COPY samples TO STDOUT").await?.collect::<Result<_, _>>().await?;
+        let text = rows.concat();
+        sqlx::raw_sql("TRUNCATE samples; CHECKPOINT").execute(&mut *db).await?;
+        let (began, mut copy) = (Instant::now(), db.copy_in_raw("COPY samples FROM STDIN").await?);
+        for piece in text.chunks(1 << 20) {
+            copy.send(piece).await?;
+        }
+        ensure!(copy.finish().await? == u64::from(SAMPLES), "samples are missing");
+        copies.push(f64::from(SAMPLES) / began.elapsed().as_secs_f64());
+    }
+    Distribution::of(ours).p50.zip(Distribution::of(copies).p50).context("nothing was stored")
+}
+
+async fn queries(lab: &mut Lab, db: &mut PgConnection) -> anyhow::Result<Vec<Row>> {
+    let (model, _) = lab.run(0..JOBS_A_RUN, 3, 8).await?;
+    let (mut runs, mut results) =
+        (RunServiceClient::new(lab.admin.clone()), ResultServiceClient::new(lab.admin.clone()));
+    let mut figures = Vec::new();
+    for stored in [10_000, 100_000] {
+        let count = stored / JOBS_A_RUN;
+        copy_run(db, &model, count).await?;
+        let id = |turn: usize| format!("{:08x}", 1 + turn * 7_919 % count);
+        let comparing = p95(async |turn| {
+            let request =
+                v1::CompareRunsRequest { runs: vec![id(turn), id(turn + 1)], ..Default::default() };
+            Ok(runs.compare_runs(request).await?.into_inner().comparisons.len() == JOBS_A_RUN)
+        });
+        let comparing = comparing.await?;
+        let paging = p95(async |turn| {
+            let request = v1::ListRunsRequest {
+                page_token: format!("{:08x}", 1 + turn * 7_919 % (count - 20)),
+                ..Default::default()
+            };
+            Ok(runs.list_runs(request).await?.into_inner().runs.len() == 20)
+        });
+        figures.push([comparing, paging.await?]);
+    }
+    let mut rows = Vec::new();
+    for (at, what) in ["A comparison of two runs", "A page of runs"].iter().enumerate() {
+        let (few, many) = (figures[0][at], figures[1][at]);
+        let target = format!("under 100, and twice the {} at 10,000", figure(few));
+        rows.push((
+            format!("{what}, 100,000 results, p95 (ms)"),
+            many,
+            target,
+            many < 100.0 && many < 2.0 * few,
+        ));
+    }
+    let workload_digest = Workload { requests: 8, ..fixtures::workload() }.digest().to_string();
+    let ranking = p95(async |_| {
+        let request = v1::GetRankingRequest {
+            workload_digest: workload_digest.clone(),
+            ..Default::default()
+        };
+        Ok(results
+            .get_ranking(request)
+            .await?
+            .into_inner()
+            .ranking
+            .is_some_and(|it| it.total as usize == AGENTS))
+    });
+    rows.push((
+        "A page of a ranking of 1,000, p95 (ms)".into(),
+        ranking.await?,
+        String::new(),
+        true,
+    ));
+    let history = p95(async |_| {
+        let request = v1::GetHistoryRequest {
+            run: model.clone(),
+            filters: vec!["agent=a0".into()],
+            metric: None,
+        };
+        Ok(results.get_history(request).await?.into_inner().histories[0].entries.len() == 200)
+    });
+    rows.push(("A history of 200, p95 (ms)".into(), history.await?, String::new(), true));
+    Ok(rows)
+}
+
+/// Copies a run's results until there are `count` copies, with the ids 1 to `count` in hex.
+async fn copy_run(db: &mut PgConnection, run: &str, count: usize) -> anyhow::Result<()> {
+    let statements = format!(
+        "CREATE TEMPORARY TABLE ids AS SELECT n, lpad(to_hex(n), 8, '0') AS new FROM generate_series(1, {count}) n;
+         DELETE FROM ids WHERE new IN (SELECT id FROM runs);
+         INSERT INTO runs SELECT new, name, created_ms - n, opened_ms, wait_ms, spec FROM runs, ids WHERE id = '{run}';
+         INSERT INTO jobs (run, number, agent, status, job, result, series, contender, measured_ms)
+            SELECT new, number, agent, status, job, replace(result, '{run}', new), series, contender, measured_ms - n
+            FROM jobs, ids WHERE run = '{run}';
+         DROP TABLE ids; ANALYZE; CHECKPOINT"
+    );
+    sqlx::raw_sql(AssertSqlSafe(statements)).execute(db).await?;
+    Ok(())
+}
+
+/// `ask` says whether the answer was right.
+async fn p95(mut ask: impl AsyncFnMut(usize) -> anyhow::Result<bool>) -> anyhow::Result<f64> {
+    let mut times = Vec::new();
+    for turn in 0..QUERIES {
+        let began = Instant::now();
+        ensure!(ask(turn).await?, "an answer was wrong");
+        times.push(ms(began.elapsed()));
+    }
+    Distribution::of(times).p95.context("nothing was asked")
+}
+
+fn ms(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
