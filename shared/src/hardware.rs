@@ -87,7 +87,7 @@ impl Hardware {
     /// held to the old one's figures. Stored baselines are matched by it, so it must not change.
     pub fn class(&self, device: Option<&str>) -> String {
         let cpu = format!(
-            "{} ({})",
+            "{}, {} cores",
             self.cpu.model.as_deref().unwrap_or(&self.arch),
             self.cpu.logical_cores
         );

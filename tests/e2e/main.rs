@@ -23,6 +23,7 @@ mod machine;
 mod probe;
 mod publish;
 mod python_engines;
+mod releases;
 mod security;
 mod servers;
 mod shipped;

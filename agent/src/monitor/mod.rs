@@ -42,6 +42,7 @@ struct State {
     limits: MemoryLimits,
     record: Record,
     stopped_for: Option<String>,
+    is_measuring: bool,
 }
 
 /// The start of a stretch of time that is to be judged.
@@ -70,6 +71,7 @@ impl Monitor {
                 limits,
                 record,
                 stopped_for: None,
+                is_measuring: false,
             };
             state.sample();
             Arc::new(Mutex::new(state))
@@ -108,8 +110,8 @@ impl Monitor {
         let state = self.0.clone();
         blocking(move || {
             let (awake, mut state) = (Awake::keep(), locked(&state));
-            state.census.scan_next();
             let moment = state.sample();
+            state.is_measuring = true;
             state.census.take_largest_other();
             state.record.take_too_hot();
             Opening { moment, awake }
@@ -145,6 +147,10 @@ impl Monitor {
 
 impl State {
     fn sample(&mut self) -> Moment {
+        // An engine starts its workers as it loads, and until it is timed a scan disturbs nothing.
+        if !self.is_measuring {
+            self.census.scan_next();
+        }
         let count = self.census.count(&self.engine, &locked(&self.all_engines).clone());
         let moment =
             Moment { reading: self.sensors.read(&self.census.engine()), count, at: Instant::now() };

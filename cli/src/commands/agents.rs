@@ -7,6 +7,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta agents --coordinator lab:7411 --token TOKEN")]
 pub(super) struct Args {
     #[command(flatten)]
     format: Format,

@@ -6,6 +6,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta cancel latest")]
 pub(super) struct Args {
     /// A run's id, the start of it, or `latest`
     run: String,

@@ -13,6 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta check hardware --set model=my.gguf")]
 pub(super) struct Args {
     /// A TOML file, or a name from `regatta plans`
     plan: PathBuf,

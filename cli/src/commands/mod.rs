@@ -113,7 +113,7 @@ enum Command {
     /// List or prune the engines and models on this machine
     Cache(cache::Args),
     /// Offer engine builds of your own
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: regatta engine add sycl ~/llama.cpp/build/bin")]
     Engine(engine::Command),
     /// Serve a fleet: hand out jobs and store results
     Coordinator(coordinator::Args),
@@ -128,7 +128,10 @@ enum Command {
     /// Forget it
     Logout,
     /// Make, list and revoke a fleet's tokens
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Example: regatta token create --role submit --name laptop --expires 30d"
+    )]
     Token(token::Command),
     /// Print a shell's completions
     Completions(completions::Args),

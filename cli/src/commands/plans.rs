@@ -6,6 +6,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta plans && regatta init serving")]
 pub(super) struct Args {
     #[command(flatten)]
     format: Format,

@@ -9,6 +9,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta probe --json")]
 pub(super) struct Args {
     /// Also measure the memory's bandwidth, which takes every core for about a second
     #[arg(long)]

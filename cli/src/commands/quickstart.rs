@@ -4,6 +4,7 @@ use super::run::Submission;
 use crate::{plan_text::PlanText, shipped::Shipped};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta quickstart --set rounds=5")]
 pub(super) struct Args {
     #[command(flatten)]
     submission: Submission,

@@ -8,6 +8,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: regatta runs --limit 5 --json")]
 pub(super) struct Args {
     /// How many to list
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]

@@ -28,7 +28,7 @@ export function change(ratio: number): string {
 }
 
 export function counted(count: number | bigint, noun: string): string {
-  return `${count.toLocaleString("en")} ${noun}${Number(count) === 1 ? "" : "s"}`;
+  return `${count.toLocaleString("en")}\u00a0${noun}${Number(count) === 1 ? "" : "s"}`;
 }
 
 export function time(ms: bigint | undefined): string {

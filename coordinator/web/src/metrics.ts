@@ -47,15 +47,15 @@ const METRICS: Record<string, [name: string, definition: string]> = {
     "Memory bandwidth over the bytes that the model reads for a token.",
   ],
   decode_ceiling_share: [
-    "Share of the bandwidth ceiling",
-    "Decode speed over the most that the memory's bandwidth allows.",
+    "Bandwidth used",
+    "The share of the bandwidth ceiling: decode speed over the most that the memory allows.",
   ],
   prefill_ceiling_tok_s: [
     "Prefill ceiling",
     "Peak arithmetic over the operations that a prompt token takes.",
   ],
   prefill_ceiling_share: [
-    "Share of the compute ceiling",
+    "Compute used",
     "Prefill speed over the most that the device's arithmetic allows.",
   ],
   engine_prefill_tok_s: ["Engine's prefill", "Prefill speed by the engine's own clock."],

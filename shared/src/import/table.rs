@@ -47,6 +47,13 @@ pub(super) fn read(text: &str) -> Readings {
         {
             continue;
         }
+        // What a spreadsheet worked out from the rows is no measurement.
+        let label = cells.iter().find(|cell| !cell.is_empty()).unwrap_or(&"");
+        if pattern!(r"(?i)^((grand |sub)?totals?|sum|average|mean|median|min|max):?$")
+            .is_match(label)
+        {
+            continue;
+        }
         if filled > header.len() || cells.len() < header.len() {
             return Err(Invalid(format!(
                 "line {line} has {} cells and the header {}; quote a value that has a comma",

@@ -146,8 +146,8 @@ impl Tuning {
                 (
                     Decision::NotPromoted,
                     format!(
-                        "{}: {}{}",
-                        it.verdict,
+                        "it is {}, as {}{}",
+                        it.verdict.as_str().replace('_', " "),
                         it.reason.clone().unwrap_or_default(),
                         more.unwrap_or_default()
                     ),

@@ -5,7 +5,7 @@ import type { VNode } from "preact";
 import type { Progress } from "../../gen/regatta/v1/machine_pb";
 import type { Comparison, Interval, Warning } from "../../gen/regatta/v1/result_pb";
 import { bytes, figure, joined, words } from "../format";
-import { amount } from "../metrics";
+import { amount, name } from "../metrics";
 import { Term } from "./term";
 
 const LOOKS: [tone: string, sign: string, keywords: string][] = [
@@ -35,14 +35,17 @@ export function Verdict({ comparison }: { comparison: Comparison }): VNode {
   const { verdict, ratio, interval, difference, reason, roundsNeeded, notes, metric } = comparison;
   const range =
     interval &&
-    `The 95% interval of the ratio is ${interval.low.toFixed(3)} to ${interval.high.toFixed(3)}`;
+    `The ratio is of the means over rounds, and its 95% interval is ${interval.low.toFixed(3)} to ${interval.high.toFixed(3)}`;
   const more = roundsNeeded !== undefined && `${roundsNeeded} rounds a side would settle it`;
   return (
     <Term means={`${joined([range, reason, more, ...notes], "; ")}.`}>
       <Badge word={verdict} />
       {ratio !== undefined && (
         <span class="ratio">
-          {figure(ratio)}×{comparison.commonRequests !== undefined && ` ${words(metric)}`}
+          {figure(ratio)}×
+          {comparison.commonRequests !== undefined && (
+            <small>{name(metric)}, on common requests</small>
+          )}
         </span>
       )}
       {difference && <span class="ratio">{(100 * difference.estimate).toFixed(1)} points</span>}
@@ -62,10 +65,17 @@ export function Range({ metric, interval }: { metric: string; interval?: Interva
 export function Doubt({ warning, about }: { warning: Warning; about?: string }): VNode {
   return (
     <div class="notice doubt">
-      <strong>{about ?? words(warning.code)}:</strong> {warning.message}.{" "}
-      <span class="quiet">Advice: {warning.advice}.</span>
+      <strong>{about ?? words(warning.code)}:</strong> <Coded text={warning.message} />.{" "}
+      <span class="quiet">
+        Advice: <Coded text={warning.advice} />.
+      </span>
     </div>
   );
+}
+
+/** Messages mark keys and commands with backticks. */
+function Coded({ text }: { text: string }): VNode {
+  return <>{text.split("`").map((part, at) => (at % 2 ? <code>{part}</code> : part))}</>;
 }
 
 export function Phase({ progress }: { progress?: Progress }): VNode | null {

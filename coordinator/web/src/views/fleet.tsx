@@ -76,7 +76,10 @@ function row({ agent, online, run, task, progress, lastSeenMs }: AgentStatus): C
       <strong>{agent?.name}</strong>
       <small class="quiet">{pairs(agent?.labels)}</small>
     </>,
-    <Badge word={state} />,
+    <>
+      <Badge word={state} />
+      {!online && agent?.name === "local" && <small class="quiet">it starts with each run</small>}
+    </>,
     hardware && (
       <>
         {gpus(hardware) || processor(hardware)}

@@ -7,7 +7,7 @@ import { Bar, Bars, type Measure, reach } from "../charts/bars";
 import { Curves } from "../charts/curves";
 import { SERIES } from "../charts/frame";
 import { UNKNOWN, counted, joined, namer, place, words } from "../format";
-import { amount, isCost, name } from "../metrics";
+import { amount, isCost } from "../metrics";
 import { Card } from "../parts/layout";
 import { Badge, Doubt, Range, Verdict } from "../parts/marks";
 import { MetricName, Term } from "../parts/term";
@@ -118,10 +118,7 @@ export function Ranking({
         </Card>
       )}
       {!imported && !charted.includes("tokens_per_joule") && (
-        <p class="quiet small">
-          There is no {name("tokens_per_joule").toLowerCase()} here, as no power was read on these
-          machines.
-        </p>
+        <p class="quiet small">Energy is not shown, as these machines gave no reading of power.</p>
       )}
     </>
   );
@@ -138,17 +135,18 @@ interface RowProps {
 function Row({ it, metric, most, isAlone, baselineLink }: RowProps): VNode | null {
   const { side, comparison, warnings } = it;
   if (!side) return null;
-  const version = it.version && !side.engineLabel.includes(it.version) && it.version;
+  const version = it.version && !side.engineLabel.includes(it.version) && `version ${it.version}`;
   return (
     <li>
       <span class="rank">{it.rank ?? UNKNOWN}</span>
       <div class="who">
         <a href={href("result", { job: side.job })}>
-          {place(side)} · {joined([side.engineLabel, version], " ")}
+          {place(side)} · {side.engineLabel}
         </a>
         <small class="quiet">
           {joined([
             side.model,
+            version,
             it.hardware !== side.agent && it.hardware,
             counted(it.rounds, "round"),
           ])}

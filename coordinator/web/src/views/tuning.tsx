@@ -94,7 +94,7 @@ function Decisions({ run }: { run: string }): VNode {
             />
             {tuning.command && (
               <>
-                <h3>To serve with the winning settings</h3>
+                <h3>To serve the winner as it was measured</h3>
                 <pre>{tuning.command}</pre>
               </>
             )}
