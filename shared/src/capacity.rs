@@ -107,7 +107,7 @@ impl Search {
         }
     }
 
-    pub fn has_limits(&self) -> bool {
+    pub(crate) fn has_limits(&self) -> bool {
         self.ttft_ms.or(self.tpot_ms).is_some()
     }
 

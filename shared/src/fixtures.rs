@@ -24,7 +24,7 @@ const ABILITIES: Abilities = Abilities {
     native_depth: true,
 };
 
-pub const CATALOG: &[EngineKind] = &[
+pub(crate) const CATALOG: &[EngineKind] = &[
     EngineKind {
         name: "llama-cpp",
         private: Some(PrivateKind {

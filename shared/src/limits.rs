@@ -7,30 +7,30 @@ pub const IMPORT_BYTES: usize = 256 << 20;
 pub const NAME_CHARS: usize = 200;
 /// Also bounds each sweep, and the models, engines and workloads of a run.
 pub const JOBS: usize = 2_000;
-pub const MODEL_FILES: usize = 500;
-pub const PROMPT_BYTES: usize = 8 << 20;
+pub(crate) const MODEL_FILES: usize = 500;
+pub(crate) const PROMPT_BYTES: usize = 8 << 20;
 /// All the prompts of one workload.
 pub const PROMPTS_BYTES: usize = 256 << 20;
 
 pub const ROUNDS: RangeInclusive<u32> = 1..=100;
 pub const REQUESTS: RangeInclusive<u32> = 1..=1_000_000;
-pub const WARMUP: RangeInclusive<u32> = 0..=10_000;
+pub(crate) const WARMUP: RangeInclusive<u32> = 0..=10_000;
 pub const CONCURRENCY: RangeInclusive<u32> = 1..=10_000;
-pub const PROMPT_TOKENS: RangeInclusive<u32> = 8..=1_048_576;
+pub(crate) const PROMPT_TOKENS: RangeInclusive<u32> = 8..=1_048_576;
 /// All the prompts of a `fixed` round, which wait on the agent's disk.
-pub const GENERATED_TOKENS: RangeInclusive<u64> = 1..=500_000_000;
+pub(crate) const GENERATED_TOKENS: RangeInclusive<u64> = 1..=500_000_000;
 pub const OUTPUT_TOKENS: RangeInclusive<u32> = 1..=131_072;
 /// A benchmark tool may be asked for no prefill, no decode or no depth.
-pub const NATIVE_TOKENS: RangeInclusive<u32> = 0..=1_048_576;
+pub(crate) const NATIVE_TOKENS: RangeInclusive<u32> = 0..=1_048_576;
 /// Engines take the seed as a signed 32-bit number, and some read -1 as "random".
-pub const SEED: RangeInclusive<u32> = 0..=i32::MAX as u32;
-pub const RATE: RangeInclusive<f64> = 0.001..=100_000.0;
-pub const SECONDS: RangeInclusive<f64> = 0.01..=604_800.0;
+pub(crate) const SEED: RangeInclusive<u32> = 0..=i32::MAX as u32;
+pub(crate) const RATE: RangeInclusive<f64> = 0.001..=100_000.0;
+pub(crate) const SECONDS: RangeInclusive<f64> = 0.01..=604_800.0;
 pub const MILLISECONDS: RangeInclusive<f64> = 0.001..=604_800_000.0;
-pub const TEMPERATURE: RangeInclusive<f64> = 0.0..=2.0;
-pub const TOP_P: RangeInclusive<f64> = 0.01..=1.0;
+pub(crate) const TEMPERATURE: RangeInclusive<f64> = 0.0..=2.0;
+pub(crate) const TOP_P: RangeInclusive<f64> = 0.01..=1.0;
 
-pub const CANARY_REPEATS: RangeInclusive<u32> = 1..=1_000;
-pub const CANARY_CASES: usize = 100;
-pub const VARIABLES: usize = 64;
-pub const VARIABLE_BYTES: usize = 4_096;
+pub(crate) const CANARY_REPEATS: RangeInclusive<u32> = 1..=1_000;
+pub(crate) const CANARY_CASES: usize = 100;
+pub(crate) const VARIABLES: usize = 64;
+pub(crate) const VARIABLE_BYTES: usize = 4_096;

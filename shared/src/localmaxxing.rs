@@ -16,7 +16,7 @@ use crate::{
 
 pub const SITE: &str = "https://www.localmaxxing.com";
 /// A data set that begins so is one of its canonical prompts.
-pub const SCHEME: &str = "localmaxxing://";
+pub(crate) const SCHEME: &str = "localmaxxing://";
 const GIB: f64 = (1u64 << 30) as f64;
 
 /// What the user says where a result does not.

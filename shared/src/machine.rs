@@ -81,7 +81,7 @@ pub struct Progress {
 }
 
 impl AgentStatus {
-    pub fn is_available(&self) -> bool {
+    pub(crate) fn is_available(&self) -> bool {
         self.online && !self.agent.inventory.paused
     }
 }

@@ -65,7 +65,7 @@ pub struct Recipe {
 
 impl Model {
     /// The source that gives an engine `format`: one that has it, or else one that converts to it.
-    pub fn source_for(&self, format: Format) -> Option<usize> {
+    pub(crate) fn source_for(&self, format: Format) -> Option<usize> {
         let position = |format| self.sources.iter().position(|source| source.format == format);
         let converts = format == Format::Gguf && self.quantize.is_some();
         position(format).or_else(|| position(Format::Safetensors).filter(|_| converts))
@@ -138,7 +138,7 @@ impl Format {
 }
 
 pub const HUB: &str = "https://huggingface.co";
-pub const OLLAMA_LIBRARY: &str = "registry.ollama.ai";
+pub(crate) const OLLAMA_LIBRARY: &str = "registry.ollama.ai";
 
 /// The places that any agent may download a model from.
 #[derive(Clone, Copy, PartialEq)]
@@ -164,7 +164,7 @@ pub fn quantization(word: &str) -> Result<&'static str, Invalid> {
 }
 
 /// The type that a file's name, or llama.cpp's name for a model, gives away.
-pub fn quantization_in(name: &str) -> Option<String> {
+pub(crate) fn quantization_in(name: &str) -> Option<String> {
     let types = text::pattern!(
         r"(?:^|[^A-Z0-9])([IT]?Q\d(?:_(?:NL|XXS|X[SL]|[KSML0-9]))+|B?F16|F32|MXFP4|FP8)"
     );

@@ -74,7 +74,7 @@ impl Device {
 
 impl Peak {
     /// Each step of one stream reads the active weights once.
-    pub fn decode_ceiling(&self, shape: &Shape) -> Option<f64> {
+    pub(crate) fn decode_ceiling(&self, shape: &Shape) -> Option<f64> {
         shape
             .active_bytes
             .filter(|bytes| *bytes > 0)
@@ -82,7 +82,7 @@ impl Peak {
     }
 
     /// Each prompt token takes a multiplication and an addition for each active weight.
-    pub fn prefill_ceiling(&self, shape: &Shape) -> Option<f64> {
+    pub(crate) fn prefill_ceiling(&self, shape: &Shape) -> Option<f64> {
         Some(self.tflops? * 1e12 / (2.0 * shape.prefill_weights.filter(|count| *count > 0)? as f64))
     }
 }

@@ -165,7 +165,7 @@ impl JobResult {
         }
     }
 
-    pub fn headlines(&self) -> BTreeMap<Metric, f64> {
+    pub(crate) fn headlines(&self) -> BTreeMap<Metric, f64> {
         Metric::ALL.iter().filter_map(|metric| Some((*metric, self.headline(*metric)?))).collect()
     }
 

@@ -33,7 +33,7 @@ pub struct RunSpec {
 }
 
 /// The word in `devices` for every GPU of each agent.
-pub const EACH_DEVICE: &str = "each";
+pub(crate) const EACH_DEVICE: &str = "each";
 
 /// How a run looks after the machines that it is on. `spec.proto` documents each field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -66,7 +66,7 @@ pub fn share(count: u64, total: u64) -> Option<Interval> {
 
 /// How much a share changed over `total` pairs, of which some gained and some lost. The interval is
 /// Agresti and Min's (2005), which is not empty even when no pair differs.
-pub fn paired_difference(gained: u64, lost: u64, total: u64) -> Option<Interval> {
+pub(crate) fn paired_difference(gained: u64, lost: u64, total: u64) -> Option<Interval> {
     let (change, differing, n) =
         (gained as f64 - lost as f64, (gained + lost + 1) as f64, total as f64 + 2.0);
     let reach = Z * (differing - change * change / n).sqrt() / n;
@@ -119,7 +119,7 @@ impl LogMean {
     }
 
     /// What it would be with `count` values a side that scatter as these did.
-    pub fn with_count(self, count: u32) -> Self {
+    pub(crate) fn with_count(self, count: u32) -> Self {
         let count = f64::from(count);
         let freedom = self.freedom * (count - 1.0) / (self.count - 1.0).max(1.0);
         Self { variance: self.variance * self.count / count, freedom, count, ..self }

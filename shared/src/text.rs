@@ -82,7 +82,7 @@ pub fn shell_word(text: &str) -> String {
 }
 
 /// What follows a reply's `<think>` block. A reply that never closes the block has no answer.
-pub fn without_reasoning(reply: &str) -> &str {
+pub(crate) fn without_reasoning(reply: &str) -> &str {
     match reply.rsplit_once("</think>") {
         Some((_, answer)) => answer,
         None if reply.trim_start().starts_with("<think>") => "",

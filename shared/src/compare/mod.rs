@@ -98,7 +98,7 @@ impl Options {
         Ok(Self { metric, margin })
     }
 
-    pub fn metric_for(self, result: &JobResult) -> Metric {
+    pub(crate) fn metric_for(self, result: &JobResult) -> Metric {
         self.metric.unwrap_or(result.usual_metric())
     }
 

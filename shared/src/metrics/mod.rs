@@ -94,7 +94,7 @@ Csv = "csv",
 
 impl Metric {
     /// Whether a larger value is a faster one. Unknown for what is not a speed or a wait.
-    pub fn rises_with_speed(self) -> Option<bool> {
+    pub(crate) fn rises_with_speed(self) -> Option<bool> {
         use Metric::*;
         match self {
             Ttft | FirstAnswer | Tpot | ChunkGap | Latency | Load => Some(false),
@@ -105,7 +105,7 @@ impl Metric {
     }
 
     /// Whether its figure is a distribution, and not one value.
-    pub fn is_per_request(self) -> bool {
+    pub(crate) fn is_per_request(self) -> bool {
         self == Self::ChunkGap || request::PER_REQUEST.contains(&self)
     }
 
@@ -127,7 +127,7 @@ impl Metric {
     }
 
     /// The one figure that says most about a workload.
-    pub fn usual_for(workload: &Workload) -> Self {
+    pub(crate) fn usual_for(workload: &Workload) -> Self {
         match workload.kind() {
             Kind::Accuracy => Self::Accuracy,
             _ if workload.output_tokens < 2 => Self::Prefill,

@@ -14,7 +14,7 @@ use regatta_proto::v1;
 use crate::{sample::Sample, text::Invalid};
 
 /// A quarter of gRPC's usual limit on a message. The largest sample is smaller.
-pub const BATCH_BYTES: usize = 1 << 20;
+pub(crate) const BATCH_BYTES: usize = 1 << 20;
 
 /// A type that travels as `W`.
 pub trait Wire<W>: Sized {

@@ -100,7 +100,7 @@ impl Decoder {
     }
 
     /// Nothing more will come, because of `cause`.
-    pub fn break_off(&mut self, cause: &str, at: u64) {
+    pub(crate) fn break_off(&mut self, cause: &str, at: u64) {
         if self.has_ended() {
             return;
         }
@@ -129,7 +129,7 @@ impl Decoder {
         self.body.reply.chunks()
     }
 
-    pub fn last_text_ns(&self) -> Option<u64> {
+    pub(crate) fn last_text_ns(&self) -> Option<u64> {
         self.body.reply.last_text_ns()
     }
 
