@@ -41,7 +41,8 @@ impl Policy {
         let check = |flag: &str, patterns: &[String], wanted: &str| {
             ensure!(
                 patterns.iter().any(|pattern| covers(pattern, wanted)),
-                "this agent may not use {wanted}; its owner can start it with --allow-{flag} {wanted}"
+                "this agent may not use {wanted}; its owner can start it with --allow-{flag} \
+                 {wanted}"
             );
             Ok(())
         };
@@ -85,7 +86,8 @@ impl Policy {
             |allowed: &String| [host, &with_port].iter().any(|it| allowed.eq_ignore_ascii_case(it));
         ensure!(
             is_loopback(url) || endpoints.iter().any(names),
-            "this agent may not reach {with_port}; its owner can start it with --allow-endpoint {with_port}"
+            "this agent may not reach {with_port}; its owner can start it with --allow-endpoint \
+             {with_port}"
         );
         Ok(())
     }
@@ -96,7 +98,8 @@ impl Policy {
         if let Self::Only(Allowed { key_variables, .. }) = self {
             ensure!(
                 variable == API_KEY || key_variables.iter().any(|allowed| allowed == variable),
-                "this agent may not use {variable}; its owner can start it with --allow-key {variable}"
+                "this agent may not use {variable}; its owner can start it with --allow-key \
+                 {variable}"
             );
         }
         match std::env::var(variable).ok().filter(|key| !key.trim().is_empty()) {

@@ -32,8 +32,9 @@ use tower::ServiceExt as _;
 use crate::{follow::follow, render, session::Session};
 
 /// All that the page calls. The key is no way to the rest of the user's rights.
-const METHODS: &str = "GetCaller ListAgents ListRuns GetRun WatchRun CancelRun RepeatRun CompareRuns \
-    ReadLogs GetResult GetRound ListWorkloads GetRanking GetHistory GetTuning ListTunings ListBaselines";
+const METHODS: &str = "GetCaller ListAgents ListRuns GetRun WatchRun CancelRun RepeatRun \
+                       CompareRuns ReadLogs GetResult GetRound ListWorkloads GetRanking \
+                       GetHistory GetTuning ListTunings ListBaselines";
 const AGENT_WAIT: Duration = Duration::from_secs(20);
 
 /// Asks for this process to be the local agent. The answer is dropped once the run is submitted.

@@ -87,7 +87,10 @@ impl Gate {
             })?;
         let token = token.parse::<Token>().map_err(|invalid| Status::unauthenticated(invalid.0))?;
         let token = self.store.token(token.hash()).await?.ok_or_else(|| {
-            Status::unauthenticated("the coordinator does not know this token; run `regatta token create` with the coordinator's --database-url")
+            Status::unauthenticated(
+                "the coordinator does not know this token; run `regatta token create` with the \
+                 coordinator's --database-url",
+            )
         })?;
         if token.status != TokenStatus::Valid {
             return Err(ended(&token));
@@ -95,10 +98,19 @@ impl Gate {
         let (role, is_key) = (token.role, token.agent.is_some());
         let refusal = match need(path) {
             Need::Key | Need::RoleOrKey(_) if is_key => None,
-            Need::Key => Some("this call needs an agent's own key, which `regatta agent` enrols".to_owned()),
+            Need::Key => {
+                Some("this call needs an agent's own key, which `regatta agent` enrols".to_owned())
+            }
             _ if is_key => Some("an agent's own key cannot do that".to_owned()),
-            Need::Role(roles) | Need::RoleOrKey(roles) => (role != Role::Admin && !roles.contains(&role))
-                .then(|| format!("this token has the role {role}; make one with `regatta token create --role {}`", roles[0])),
+            Need::Role(roles) | Need::RoleOrKey(roles) => {
+                (role != Role::Admin && !roles.contains(&role)).then(|| {
+                    format!(
+                        "this token has the role {role}; make one with `regatta token create \
+                         --role {}`",
+                        roles[0]
+                    )
+                })
+            }
         };
         refusal.map_or(Ok(()), |why| Err(Status::permission_denied(why)))?;
         let cut = self

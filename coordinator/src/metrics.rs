@@ -15,7 +15,8 @@ pub(crate) fn route(coordinator: &Coordinator) -> MethodRouter {
 async fn page(coordinator: &Coordinator) -> String {
     let gauge = |name: &str, labels: &str, meaning: &str, value: u64| {
         format!(
-            "# HELP regatta_{name} {meaning}\n# TYPE regatta_{name} gauge\nregatta_{name}{labels} {value}\n"
+            "# HELP regatta_{name} {meaning}\n# TYPE regatta_{name} gauge\n\
+             regatta_{name}{labels} {value}\n"
         )
     };
     let shared = coordinator.store.gauges().await;

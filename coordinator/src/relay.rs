@@ -31,7 +31,8 @@ impl Relay {
             Some((ModelHost::of(&url, env::var("HF_ENDPOINT").ok().as_deref())?, url))
         }) else {
             return Err(Status::permission_denied(
-                "the coordinator passes on only this run's models, from the Hub or Ollama's library",
+                "the coordinator passes on only this run's models, from the Hub or Ollama's \
+                 library",
             ));
         };
         let failed = |cause: String| {

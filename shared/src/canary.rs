@@ -111,7 +111,8 @@ impl Case {
             ),
             case(
                 "sort",
-                "Put these words in alphabetical order, with commas between them, and write nothing else: red, blue, orange, green",
+                "Put these words in alphabetical order, with commas between them, and write \
+                 nothing else: red, blue, orange, green",
                 32,
                 Check::Pattern,
                 r"(?i)^blue, ?green, ?orange(, ?|,? and )red$",
@@ -125,7 +126,8 @@ impl Case {
             ),
             case(
                 "code",
-                "Write a Python function add_one(x) that returns x plus one. Write only the code, with no comments.",
+                "Write a Python function add_one(x) that returns x plus one. Write only the \
+                 code, with no comments.",
                 64,
                 Check::Pattern,
                 r"def add_one ?\( ?x\b[^)]*\).*return \(?(x ?\+ ?1|1 ?\+ ?x)\)?( |$)",

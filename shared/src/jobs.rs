@@ -180,8 +180,8 @@ fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {
     match &engine.launch {
         Launch::Package { version, platforms, .. } if !platforms.contains(&inventory.platform) => {
             Err(format!(
-                "there is no {kind} {version} for {}; choose another version, or add a build of your \
-             own with `regatta engine add`",
+                "there is no {kind} {version} for {}; choose another version, or add a build of \
+                 your own with `regatta engine add`",
                 inventory.platform
             ))
         }
@@ -192,7 +192,8 @@ fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {
             if !inventory.registered.iter().any(|it| (&it.name, &it.engine) == (name, kind)) =>
         {
             Err(format!(
-                "agent {} has no {kind} build named {name}; run `regatta engine add {name} PATH` there",
+                "agent {} has no {kind} build named {name}; run `regatta engine add {name} \
+                 PATH` there",
                 agent.name
             ))
         }

@@ -4,7 +4,8 @@ use regatta_testkit::free_port;
 
 use crate::harness::{User, assert_has, sample};
 
-const PLAN: &str = "[[model]]\nsource = 'm.gguf'\n\n[[engine]]\nkind = 'llama-cpp'\n\n[[workload]]\nkind = 'serving'\n";
+const PLAN: &str = "[[model]]\nsource = 'm.gguf'\n\n[[engine]]\nkind = 'llama-cpp'\n\n\
+                    [[workload]]\nkind = 'serving'\n";
 const ENTRY: &str = r#"{"conversations": [{"from": "human", "value": "Hi"}]}"#;
 
 fn user() -> User {

@@ -33,7 +33,8 @@ esac"#;
 fn plan(rounds: u32, engine: &str, workload: &str) -> String {
     let model = gguf().display();
     format!(
-        "rounds = {rounds}\n[[model]]\nsource = '{model}'\n[[engine]]\nkind = 'llama-cpp'\n{engine}\n[[workload]]\nkind = 'fixed'\n{workload}\n"
+        "rounds = {rounds}\n[[model]]\nsource = '{model}'\n[[engine]]\nkind = 'llama-cpp'\n\
+         {engine}\n[[workload]]\nkind = 'fixed'\n{workload}\n"
     )
 }
 

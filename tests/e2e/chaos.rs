@@ -139,7 +139,8 @@ fn after_many_faults_every_round_is_whole_and_counted_once_and_no_engine_is_left
         assert_eq!(left, []);
     }
     println!(
-        "{faults} faults ({kills} agents killed): {rounds} rounds counted, {lost} attempts lost, {uncounted} requests sent again"
+        "{faults} faults ({kills} agents killed): {rounds} rounds counted, {lost} attempts \
+         lost, {uncounted} requests sent again"
     );
 }
 

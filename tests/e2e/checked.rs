@@ -32,8 +32,9 @@ fn one_bad_reply_in_a_later_round_keeps_a_job_from_winning() {
                 _ => healthy(request, response),
             });
         let rest = format!(
-            "kind = 'serving'\nrequests = 1\nmax_tokens = 2\nwarmup = 0\n[[engine]]\nkind = 'openai'\nurl = '{}'\n\
-             [canary]\ndepth = 3\nbuiltin = false\n[[canary.case]]\nprompt = 'Sum?'\nexact = 4",
+            "kind = 'serving'\nrequests = 1\nmax_tokens = 2\nwarmup = 0\n[[engine]]\n\
+             kind = 'openai'\nurl = '{}'\n[canary]\ndepth = 3\nbuiltin = false\n[[canary.case]]\n\
+             prompt = 'Sum?'\nexact = 4",
             flaky.url
         );
         let output = User::new().run_plan(&steady.plan(2, &rest)).exits(1);

@@ -103,7 +103,13 @@ fn a_tuning_promotes_the_fastest_that_answers_and_the_next_must_beat_that() {
         .map(|(name, it)| engine(name, it))
         .collect();
     let user = User::new();
-    user.write("plan.toml", format!("rounds = 2\n[[model]]\nname = 'fake'\n{engines}[[workload]]\n{WORK}\n{CANARY}exact = 'ok'"));
+    user.write(
+        "plan.toml",
+        format!(
+            "rounds = 2\n[[model]]\nname = 'fake'\n{engines}[[workload]]\n{WORK}\n\
+             {CANARY}exact = 'ok'"
+        ),
+    );
     let decisions = |tuning: &Value| {
         let trials = tuning["trials"].as_array().unwrap().iter();
         trials
@@ -144,7 +150,8 @@ fn a_tuning_promotes_the_fastest_that_answers_and_the_next_must_beat_that() {
 #[test]
 fn a_tuning_of_real_llama_cpp_fails_on_the_built_in_canary_that_a_small_model_cannot_pass() {
     let plan = format!(
-        "rounds = 1\n[[model]]\nsource = {:?}\n[[engine]]\nkind = 'llama-cpp'\n[[workload]]\n{WORK}",
+        "rounds = 1\n[[model]]\nsource = {:?}\n[[engine]]\nkind = 'llama-cpp'\n[[workload]]\n\
+         {WORK}",
         gguf()
     );
     let user = User::with_engines();

@@ -28,8 +28,9 @@ pub(crate) fn with_two_gpus(user: User) -> User {
 
 pub(crate) fn plan(top: &str, engine: &str) -> String {
     format!(
-        "rounds = 1\n{top}\n[[model]]\nsource = '{}'\n[[engine]]\nkind = 'llama-cpp'\nsettings.threads = 1\n{engine}\n\
-         [[workload]]\nkind = 'fixed'\nprompt_tokens = 16\noutput_tokens = 8\nrequests = 5\nrate = 2\narrival = 'fixed'\n",
+        "rounds = 1\n{top}\n[[model]]\nsource = '{}'\n[[engine]]\nkind = 'llama-cpp'\n\
+         settings.threads = 1\n{engine}\n[[workload]]\nkind = 'fixed'\nprompt_tokens = 16\n\
+         output_tokens = 8\nrequests = 5\nrate = 2\narrival = 'fixed'\n",
         gguf().display()
     )
 }

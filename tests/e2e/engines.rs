@@ -100,8 +100,8 @@ fn listed_prompts_are_the_same_tokens_on_both_and_one_too_long_is_refused_not_cu
 
 #[test]
 fn an_engine_that_cannot_start_fails_its_own_job_with_the_cause() {
-    let engine = "[[engine]]\nkind = 'llama-cpp'\nenv.LLAMA_ARG_DEVICE = 'CUDA7'\n\
-        [[engine]]\nkind = 'llama-cpp'\nsettings = { flash_attention = true, cache_type_v = 'q8_0' }";
+    let engine = "[[engine]]\nkind = 'llama-cpp'\nenv.LLAMA_ARG_DEVICE = 'CUDA7'\n[[engine]]\n\
+                  kind = 'llama-cpp'\nsettings = { flash_attention = true, cache_type_v = 'q8_0' }";
     let user = User::with_engines().with("LLAMA_ARG_N_PREDICT", "1").with("LLAMA_API_KEY", "x");
     let plan = plan(2, engine, TINY) + "[[model]]\nsource = 'bad.gguf'";
     let results =
@@ -118,7 +118,8 @@ fn an_engine_that_cannot_start_fails_its_own_job_with_the_cause() {
 
 /// A run of a short job and then an endless one, once the second is generating, and its processes.
 fn in_mid_run(user: &User, kind: &str) -> (Running, Vec<u32>) {
-    let endless = "[[workload]]\nkind = 'fixed'\nname = 'endless'\nrequests = 2000\nprompt_tokens = 32\nwarmup = 0";
+    let endless = "[[workload]]\nkind = 'fixed'\nname = 'endless'\nrequests = 2000\n\
+                   prompt_tokens = 32\nwarmup = 0";
     let plan = plan(1, &format!("[[engine]]\nkind = '{kind}'"), TINY) + endless;
     let mut run = user.write("plan.toml", plan).start("run plan.toml --json");
     run.says("endless, round 1");

@@ -103,7 +103,8 @@ fn a_name_stays_text_in_every_export() {
 #[test]
 fn an_archive_takes_everything_from_sqlite_to_postgres_or_nothing() {
     let (user, server) = (User::new(), Fake::engine(healthy));
-    let canary = "[canary]\nbuiltin = false\ndepth = 1\n[[canary.case]]\nprompt = 'a'\nmax_tokens = 1\nexact = 'tick'";
+    let canary = "[canary]\nbuiltin = false\ndepth = 1\n[[canary.case]]\nprompt = 'a'\n\
+                  max_tokens = 1\nexact = 'tick'";
     user.write("a.md", TABLE).run("import a.md").exits(0);
     user.run("void latest-2 --reason fan").exits(0);
     user.write("plan.toml", server.plan(2, SMALL) + canary).run("tune plan.toml").exits(0);

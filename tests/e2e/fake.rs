@@ -114,7 +114,8 @@ impl Fake {
     pub(crate) fn plan(&self, rounds: u32, workload: &str) -> String {
         let url = &self.url;
         format!(
-            "rounds = {rounds}\n[[model]]\nname = 'fake'\n[[engine]]\nkind = 'openai'\nurl = '{url}/v1'\n[[workload]]\n{workload}\n"
+            "rounds = {rounds}\n[[model]]\nname = 'fake'\n[[engine]]\nkind = 'openai'\n\
+             url = '{url}/v1'\n[[workload]]\n{workload}\n"
         )
     }
 }

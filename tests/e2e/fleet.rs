@@ -27,8 +27,9 @@ fn two_agents_run_one_plan_on_real_llama_cpp_into_postgres() {
             .to_string(),
     );
     let plan = format!(
-        "rounds = 2\nagents = ['one', 'site=lab,cores>=1']\n[[model]]\nsource = '{}'\n[[engine]]\nkind = 'llama-cpp'\n\
-         [[workload]]\nkind = 'serving'\ndataset = 'data.json'\nrequests = 3\nconcurrency = 2\nmax_tokens = 8",
+        "rounds = 2\nagents = ['one', 'site=lab,cores>=1']\n[[model]]\nsource = '{}'\n\
+         [[engine]]\nkind = 'llama-cpp'\n[[workload]]\nkind = 'serving'\ndataset = 'data.json'\n\
+         requests = 3\nconcurrency = 2\nmax_tokens = 8",
         model.display()
     );
     let output = user.run_plan(&plan).exits(0);

@@ -240,8 +240,8 @@ pub(crate) fn warnings(result: &Value) -> Vec<&str> {
         .unwrap()
         .iter()
         .map(|warning| warning["code"].as_str().unwrap());
-    let of_the_machine = "client_limited low_concurrency busy_machine steal_time cpu_quota swapping \
-        thermal_throttling power_saving noisy_rounds above_ceiling";
+    let of_the_machine = "client_limited low_concurrency busy_machine steal_time cpu_quota \
+                          swapping thermal_throttling power_saving noisy_rounds above_ceiling";
     codes.filter(|code| !of_the_machine.split(' ').any(|it| it == *code)).collect()
 }
 

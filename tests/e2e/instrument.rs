@@ -159,7 +159,11 @@ fn the_time_cap_cuts_off_what_outlasts_its_grace_and_counts_what_was_never_sent(
 #[test]
 fn warm_ups_are_in_no_figure_and_no_prompt_is_sent_twice() {
     let (user, fake) = (User::new(), Fake::engine(healthy));
-    let plan = fake.plan(2, "kind = 'serving'\nprompt = 'Why?'\nrequests = 3\nwarmup = 2\nmax_tokens = 2\nconcurrency = [1, 3]");
+    let plan = fake.plan(
+        2,
+        "kind = 'serving'\nprompt = 'Why?'\nrequests = 3\nwarmup = 2\nmax_tokens = 2\n\
+         concurrency = [1, 3]",
+    );
     let results = [(); 2].map(|()| user.run_plan(&plan).exits(0).result());
     assert_eq!(
         (&results[0]["requests"]["completed"], &results[0]["tokens"]["output"]),
@@ -191,7 +195,8 @@ fn a_fixed_prompt_allows_for_the_server_s_template() {
     let fake = Fake::engine(healthy);
     let run = |warmup| {
         let keys = format!(
-            "kind = 'fixed'\nprompt_tokens = 200\noutput_tokens = 3\nrequests = 2\nwarmup = {warmup}"
+            "kind = 'fixed'\nprompt_tokens = 200\noutput_tokens = 3\nrequests = 2\n\
+             warmup = {warmup}"
         );
         User::new().run_plan(&fake.plan(1, &keys)).exits(0).result()
     };

@@ -12,8 +12,9 @@ use crate::{
 
 fn plan(settings: &str, guard: &str) -> String {
     format!(
-        "rounds = 1\n[guard]\n{guard}\n[[model]]\nsource = '{}'\n[[engine]]\nkind = 'llama-cpp'\nsettings = {{ {settings} }}\n\
-         [[workload]]\nkind = 'fixed'\nprompt_tokens = 32\noutput_tokens = 24\nrequests = 2\n",
+        "rounds = 1\n[guard]\n{guard}\n[[model]]\nsource = '{}'\n[[engine]]\nkind = 'llama-cpp'\n\
+         settings = {{ {settings} }}\n[[workload]]\nkind = 'fixed'\nprompt_tokens = 32\n\
+         output_tokens = 24\nrequests = 2\n",
         gguf().display()
     )
 }
@@ -53,7 +54,11 @@ fn a_busy_loop_is_named_and_a_quiet_run_is_set_against_its_ceiling() {
     assert!(points[0]["at_ms"].as_i64() < Some(0) && points.iter().any(|it| it["at_ms"].as_i64() > Some(0) && it["engine_cores"].as_f64() > Some(0.0)));
 
     // One loop for each core, each ending by itself should this test not.
-    user.write_program("spinner", "end=$(($(date +%s) + 500)); while [ $(date +%s) -lt $end ]; do i=0; while [ $i -lt 999999 ]; do i=$((i + 1)); done; done");
+    user.write_program(
+        "spinner",
+        "end=$(($(date +%s) + 500)); while [ $(date +%s) -lt $end ]; do i=0; while [ $i -lt \
+         999999 ]; do i=$((i + 1)); done; done",
+    );
     let _turn = take_turn();
     let spin = |_| ProcessGroup::spawn(Command::new(user.path("spinner"))).unwrap();
     let _loops: Vec<_> = (0..regatta_host::usable_cores().unwrap()).map(spin).collect();

@@ -118,7 +118,8 @@ fn h100s_are_named_by_nvml_and_are_unusable_without_it() {
 fn a_gb10_has_two_kinds_of_core_and_the_machine_s_memory() {
     let core = |part| {
         format!(
-            "Features\t: fp asimd asimddp i8mm sve sve2\nCPU implementer\t: 0x41\nCPU part\t: {part}"
+            "Features\t: fp asimd asimddp i8mm sve sve2\nCPU implementer\t: 0x41\n\
+             CPU part\t: {part}"
         )
     };
     let (big, small) = (core("0xd85"), core("0xd87"));
@@ -308,9 +309,11 @@ fn rapl_is_added_up_across_its_wrap_without_the_zones_inside_others() {
 #[test]
 fn an_m4_max_gets_the_bandwidth_of_its_number_of_gpu_cores() {
     let fixture = Fixture(User::new());
-    let sysctl = "hw.ncpu: 16\nhw.memsize: 137438953472\nhw.perflevel0.logicalcpu: 12\nhw.perflevel0.name: Performance\n\
-        hw.perflevel1.logicalcpu: 4\nhw.perflevel1.name: Efficiency\nhw.optional.arm.FEAT_I8MM: 1\nhw.optional.arm.FEAT_SME: 0\n\
-        hw.physicalcpu_max: 99\nhw.physicalcpu: 16\nmachdep.cpu.brand_string: Apple M4 Max\nkern.hv_vmm_present: 0";
+    let sysctl = "hw.ncpu: 16\nhw.memsize: 137438953472\nhw.perflevel0.logicalcpu: 12\n\
+                  hw.perflevel0.name: Performance\nhw.perflevel1.logicalcpu: 4\n\
+                  hw.perflevel1.name: Efficiency\nhw.optional.arm.FEAT_I8MM: 1\n\
+                  hw.optional.arm.FEAT_SME: 0\nhw.physicalcpu_max: 99\nhw.physicalcpu: 16\n\
+                  machdep.cpu.brand_string: Apple M4 Max\nkern.hv_vmm_present: 0";
     fixture.0.write_program("usr/sbin/sysctl", &format!("echo '{sysctl}'"));
     fixture.0.write_program("usr/sbin/ioreg", "echo '    {\n      \"gpu-core-count\" = 40\n    }'");
     fixture

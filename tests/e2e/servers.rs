@@ -127,7 +127,8 @@ fn a_server_that_is_down_or_only_refuses_fails_its_job_and_no_other() {
 fn bench_needs_only_a_url_and_saves_a_plan_that_does_the_same_work() {
     let (user, fake) = (User::new(), Fake::engine(healthy));
     let line = format!(
-        "bench {} --prompt \"hi\"\n]] --output-tokens 2 --concurrency 2 --save-plan saved.toml --json",
+        "bench {} --prompt \"hi\"\n]] --output-tokens 2 --concurrency 2 --save-plan saved.toml \
+         --json",
         fake.url
     );
     let benched = user.run(&line).exits(0).result();

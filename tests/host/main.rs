@@ -65,8 +65,8 @@ fn agent(folder: &Path) -> anyhow::Result<(f64, f64)> {
     let (address, server) =
         (format!("127.0.0.1:{}", free_port()), TcpListener::bind("127.0.0.1:0")?);
     let plan = format!(
-        "rounds = 1\n[[model]]\nname = 'm'\n[[engine]]\nkind = 'openai'\nurl = 'http://{}'\n[[workload]]\n\
-         kind = 'fixed'\noutput_tokens = 128\nrequests = 30",
+        "rounds = 1\n[[model]]\nname = 'm'\n[[engine]]\nkind = 'openai'\nurl = 'http://{}'\n\
+         [[workload]]\nkind = 'fixed'\noutput_tokens = 128\nrequests = 30",
         server.local_addr()?
     );
     std::fs::write(folder.join("plan.toml"), plan)?;

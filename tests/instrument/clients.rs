@@ -80,10 +80,11 @@ impl Client {
             Self::VllmBench => {
                 fs::write(folder.path().join("tokenizer.json"), tokenizer().to_string())?;
                 format!(
-                    "vllm-bench --backend openai-chat --base-url http://127.0.0.1:{port} --model metronome \
-                 --tokenizer . --dataset-name random --random-input-len 32 \
-                 --random-output-len {TOKENS} --num-prompts {requests} --max-concurrency {streams} \
-                 --ready-check-timeout-sec 0 --disable-tqdm --save-result --result-filename result.json"
+                    "vllm-bench --backend openai-chat --base-url http://127.0.0.1:{port} \
+                     --model metronome --tokenizer . --dataset-name random --random-input-len 32 \
+                     --random-output-len {TOKENS} --num-prompts {requests} --max-concurrency \
+                     {streams} --ready-check-timeout-sec 0 --disable-tqdm --save-result \
+                     --result-filename result.json"
                 )
             }
         };
@@ -165,9 +166,9 @@ pub(crate) fn run_pinned(core: usize, program: &str, arguments: &[&str]) -> anyh
 
 fn plan(port: u16, Load { streams, requests_a_stream, .. }: Load) -> String {
     format!(
-        "rounds = 1\n[[model]]\nname = 'metronome'\n[[engine]]\nkind = 'openai'\nurl = 'http://127.0.0.1:{port}/v1'\n\
-         [[workload]]\nkind = 'fixed'\nprompt_tokens = 32\noutput_tokens = {TOKENS}\nwarmup = 0\n\
-         concurrency = {streams}\nrequests = {}\n",
+        "rounds = 1\n[[model]]\nname = 'metronome'\n[[engine]]\nkind = 'openai'\n\
+         url = 'http://127.0.0.1:{port}/v1'\n[[workload]]\nkind = 'fixed'\nprompt_tokens = 32\n\
+         output_tokens = {TOKENS}\nwarmup = 0\nconcurrency = {streams}\nrequests = {}\n",
         streams * requests_a_stream
     )
 }

@@ -90,7 +90,8 @@ fn measure(load: Load) -> anyhow::Result<[Vec<Outcome>; 3]> {
             let (name, streams, Outcome { p50_error_ms, p99_error_ms, .. }) =
                 (client.name(), load.streams, outcome);
             eprintln!(
-                "{name}, {streams} streams: TTFT is off by {p50_error_ms:.3} ms at p50 and {p99_error_ms:.3} ms at p99"
+                "{name}, {streams} streams: TTFT is off by {p50_error_ms:.3} ms at p50 and \
+                 {p99_error_ms:.3} ms at p99"
             );
             runs.push(outcome);
         }

@@ -165,11 +165,14 @@ async fn queries(lab: &mut Lab, db: &mut PgConnection) -> anyhow::Result<Vec<Row
 /// Copies a run's results until there are `count` copies, with the ids 1 to `count` in hex.
 async fn copy_run(db: &mut PgConnection, run: &str, count: usize) -> anyhow::Result<()> {
     let statements = format!(
-        "CREATE TEMPORARY TABLE ids AS SELECT n, lpad(to_hex(n), 8, '0') AS new FROM generate_series(1, {count}) n;
+        "CREATE TEMPORARY TABLE ids AS SELECT n, lpad(to_hex(n), 8, '0') AS new
+            FROM generate_series(1, {count}) n;
          DELETE FROM ids WHERE new IN (SELECT id FROM runs);
-         INSERT INTO runs SELECT new, name, created_ms - n, opened_ms, wait_ms, spec FROM runs, ids WHERE id = '{run}';
+         INSERT INTO runs SELECT new, name, created_ms - n, opened_ms, wait_ms, spec
+            FROM runs, ids WHERE id = '{run}';
          INSERT INTO jobs (run, number, agent, status, job, result, series, contender, measured_ms)
-            SELECT new, number, agent, status, job, replace(result, '{run}', new), series, contender, measured_ms - n
+            SELECT new, number, agent, status, job, replace(result, '{run}', new), series,
+                contender, measured_ms - n
             FROM jobs, ids WHERE run = '{run}';
          DROP TABLE ids; ANALYZE; CHECKPOINT"
     );

@@ -124,7 +124,8 @@ mod tests {
 
     #[test]
     fn a_key_is_matched_whole_and_a_size_has_its_unit() {
-        let text = "model name\t: Chip\nmodel\t\t: 61\ndrm-memory-gtt: \t2 KiB\ndrm-x:\t16 MiB\npswpin_x 1\npswpin 7";
+        let text = "model name\t: Chip\nmodel\t\t: 61\ndrm-memory-gtt: \t2 KiB\ndrm-x:\t16 MiB\n\
+                    pswpin_x 1\npswpin 7";
         assert_eq!((field(text, "model"), field(text, "model name")), (Some("61"), Some("Chip")));
         assert_eq!(
             ["drm-memory-gtt", "drm-x", "pswpin", "drm"].map(|key| amount(text, key)),

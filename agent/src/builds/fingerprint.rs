@@ -78,8 +78,8 @@ impl Watched {
         let first = runs.iter().find(|(other, _)| other == run).map(|(_, digest)| *digest);
         ensure!(
             now == Some(self.digest) && first.is_none_or(|first| first == self.digest),
-            "{} or a library of its was rebuilt or replaced during the run, so the figures would mix \
-             two builds; run it again, and leave the build alone meanwhile",
+            "{} or a library of its was rebuilt or replaced during the run, so the figures \
+             would mix two builds; run it again, and leave the build alone meanwhile",
             self.name.display(),
         );
         if first.is_none() {

@@ -121,7 +121,8 @@ impl OwnBuild {
         let programs: Vec<_> = kinds.iter().map(|it| it.1).collect();
         let (engine, path) = kinds.iter().find_map(program_of).ok_or_else(|| {
             Invalid(format!(
-                "{} is not one of the programs {}, or a folder with one; --kind admits another name",
+                "{} is not one of the programs {}, or a folder with one; --kind admits another \
+                 name",
                 path.display(),
                 programs.join(", "),
             ))

@@ -207,7 +207,8 @@ fn warnings(round: &Round, thinks: bool) -> Vec<Warning> {
     );
     let hidden = Warning::new(
         Code::HiddenReasoning,
-        "litert-lm counts its thinking but does not stream it, so TTFT and decode speed both read high",
+        "litert-lm counts its thinking but does not stream it, so TTFT and decode speed both \
+         read high",
         "set thinking = false to measure speed",
     );
     let measures_speed = matches!(round.workload.kind(), Kind::Serving | Kind::Fixed);
@@ -222,8 +223,8 @@ async fn tool(site: &Site, round: &Round, program: &Program) -> anyhow::Result<T
         (u64::from(workload.prompts.tokens().unwrap_or(0)), u64::from(workload.output_tokens));
     ensure!(
         prefill + decode <= *context,
-        "{prefill} tokens in and {decode} out do not fit in the context of {context}, and litert-lm \
-         would cut the run short; lower them, or raise `context` if the model allows it"
+        "{prefill} tokens in and {decode} out do not fit in the context of {context}, and \
+         litert-lm would cut the run short; lower them, or raise `context` if the model allows it"
     );
     let (warmup, runs) = (workload.warmup as usize, workload.requests);
     let facts = setup.facts(format!(

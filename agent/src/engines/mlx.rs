@@ -215,7 +215,8 @@ async fn tool(site: &Site, round: &Round, program: &Program) -> anyhow::Result<T
     if let Some(context) = context(site).filter(|context| prompt_tokens + output_tokens > *context)
     {
         bail!(
-            "{prompt_tokens} tokens in and {output_tokens} out do not fit in the model's context of {context}; lower them"
+            "{prompt_tokens} tokens in and {output_tokens} out do not fit in the model's \
+             context of {context}; lower them"
         );
     }
     let arguments = words(&format!(

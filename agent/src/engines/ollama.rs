@@ -177,7 +177,8 @@ async fn reach(site: &Site, round: &Round, api: Api) -> anyhow::Result<Ready> {
     let target = match frame(&api, &fields, thinking).await {
         Some(form) => target(&api, "/api/generate", fields, form),
         None => {
-            let message = "this Ollama does not show its template, so that part of each prompt may come from its cache";
+            let message = "this Ollama does not show its template, so that part of each prompt \
+                           may come from its cache";
             let advice = "upgrade Ollama, or leave out `url` for a private server";
             warnings.extend(
                 (workload.cache == Cache::Cold)
@@ -373,7 +374,8 @@ mod tests {
         assert_eq!(facts.device.as_deref(), Some("CPU"));
         assert_eq!(
             describe(&facts.settings),
-            "parallel=1 context=256 threads=1 gpu_layers=0 batch=256 cache_type_k=f16 cache_type_v=f16"
+            "parallel=1 context=256 threads=1 gpu_layers=0 batch=256 cache_type_k=f16 \
+             cache_type_v=f16"
         );
     }
 }

@@ -79,7 +79,8 @@ pub(super) async fn models(api: &Api) -> anyhow::Result<Vec<Listed>> {
     };
     match error.downcast_ref::<Refused>().map(|refused| refused.status) {
         Some(StatusCode::UNAUTHORIZED) => Err(error.context(
-            "the server wants an API key; set REGATTA_API_KEY, or the variable in `api_key_env`, where the agent runs",
+            "the server wants an API key; set REGATTA_API_KEY, or the variable in \
+             `api_key_env`, where the agent runs",
         )),
         Some(_) => Ok(Vec::new()),
         None => Err(error.context("cannot reach the server; check that it runs, and `url`")),

@@ -46,8 +46,13 @@ fn unused_cpu_features(facts: &EngineFacts, hardware: &Hardware) -> Option<Warni
     (!used.is_empty() && !unused.is_empty()).then(|| {
         Warning::new(
             Code::UnusedCpuFeatures,
-            format!("this build leaves the CPU's {} unused, so a comparison shows the build, not the engine", unused.join(", ")),
-            "use one of llama.cpp's own releases (`archive` and `sha256` in the plan), which suit any CPU, or add your own build with `regatta engine add`",
+            format!(
+                "this build leaves the CPU's {} unused, so a comparison shows the build, not \
+                 the engine",
+                unused.join(", ")
+            ),
+            "use one of llama.cpp's own releases (`archive` and `sha256` in the plan), which \
+             suit any CPU, or add your own build with `regatta engine add`",
         )
     })
 }

@@ -171,7 +171,8 @@ impl State {
             now.reading.available_bytes.filter(|available| *available < reserve_bytes)
         {
             return Some(format!(
-                "the machine had only {} available and keeps {} in reserve; use a smaller model, `context` or `parallel`",
+                "the machine had only {} available and keeps {} in reserve; use a smaller \
+                 model, `context` or `parallel`",
                 bytes(available),
                 bytes(reserve_bytes),
             ));

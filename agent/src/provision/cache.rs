@@ -89,7 +89,8 @@ impl Cache {
             .filter(|free| *free < needed.saturating_add(SPARE_DISK_BYTES))
         {
             Some(free) => anyhow::bail!(
-                "{what} needs {} and the disk of {} has {} free; run `regatta cache prune`, or set REGATTA_CACHE",
+                "{what} needs {} and the disk of {} has {} free; run `regatta cache prune`, or \
+                 set REGATTA_CACHE",
                 text::bytes(needed.saturating_add(SPARE_DISK_BYTES)),
                 self.root.display(),
                 text::bytes(free),

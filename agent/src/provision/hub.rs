@@ -158,7 +158,8 @@ async fn listing(cache: &Cache, reference: &HubReference) -> anyhow::Result<List
             Ok(known)
         }
         (Err(error), None) => Err(error.context(format!(
-            "cannot fetch {reference} (without a network, copy it here and give its path in the plan)"
+            "cannot fetch {reference} (without a network, copy it here and give its path in the \
+             plan)"
         ))),
     }
 }
@@ -218,7 +219,8 @@ pub(super) fn authorize(request: RequestBuilder, url: &Url) -> RequestBuilder {
 
 pub(super) fn advice(url: &Url, status: StatusCode) -> &'static str {
     if is_hub(url) && status.is_client_error() {
-        return "; check the name and revision, and set HF_TOKEN if the repository is gated or private";
+        return "; check the name and revision, and set HF_TOKEN if the repository is gated or \
+                private";
     }
     ""
 }

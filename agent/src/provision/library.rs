@@ -44,8 +44,8 @@ pub async fn resolve(cache: &Cache, reference: &LibraryReference) -> anyhow::Res
             Ok(known)
         }
         (Err(error), None) => Err(error.context(format!(
-            "cannot fetch {reference} (without a network, give a GGUF file as the model's `source`, \
-             or your own Ollama's `url`)"
+            "cannot fetch {reference} (without a network, give a GGUF file as the model's \
+             `source`, or your own Ollama's `url`)"
         ))),
     }
 }

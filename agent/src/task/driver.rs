@@ -103,7 +103,8 @@ impl<'a> Driver<'a> {
                 Some((ErrorKind::HttpStatus, message)) if self.target.drop_refused(message) => {}
                 Some((ErrorKind::Unauthorized, message)) => {
                     bail!(
-                        "{message}; set REGATTA_API_KEY, or the variable in `api_key_env`, where the agent runs"
+                        "{message}; set REGATTA_API_KEY, or the variable in `api_key_env`, \
+                         where the agent runs"
                     )
                 }
                 _ => return Ok(all),

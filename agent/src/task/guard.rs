@@ -53,9 +53,12 @@ pub(super) fn misfit(round: &Round, hardware: &Hardware, gpus: &[&Accelerator]) 
     };
     (needed > room).then(|| {
         format!(
-            "it would not fit: weights of {} and a KV cache of {} need {}, and {} {place}; to try all \
-             the same, set [guard] ignore_fit = true",
-            bytes(shape.weights_bytes), bytes(cache), bytes(needed), bytes(room),
+            "it would not fit: weights of {} and a KV cache of {} need {}, and {} {place}; to \
+             try all the same, set [guard] ignore_fit = true",
+            bytes(shape.weights_bytes),
+            bytes(cache),
+            bytes(needed),
+            bytes(room),
         )
     })
 }
@@ -86,8 +89,9 @@ pub(super) fn check_on_gpu(round: &Round, facts: &EngineFacts) -> anyhow::Result
     };
     ensure!(
         facts.is_on_gpu() != Some(false),
-        "the plan asks for {asked_by}, but the engine ran on the CPU; give the agent a build for its \
-         GPU (`regatta engine add`), or ask for the CPU with gpu_layers = 0 or backend = \"cpu\""
+        "the plan asks for {asked_by}, but the engine ran on the CPU; give the agent a build \
+         for its GPU (`regatta engine add`), or ask for the CPU with gpu_layers = 0 or backend = \
+         \"cpu\""
     );
     Ok(())
 }
@@ -97,8 +101,8 @@ pub(super) fn check_device(site: &Site, used: &[String]) -> anyhow::Result<()> {
     let reach: Vec<_> = site.gpus().iter().map(|gpu| gpu.id.as_str()).collect();
     match used.iter().find(|id| !reach.contains(&id.as_str())) {
         Some(id) => bail!(
-            "the engine used the GPU {id}, and was to keep to [{}]; this build ignores the variables \
-             that select a device",
+            "the engine used the GPU {id}, and was to keep to [{}]; this build ignores the \
+             variables that select a device",
             reach.join(", ")
         ),
         None => Ok(()),

@@ -224,7 +224,8 @@ async fn sized(
         }
     }
     bail!(
-        "no text of exactly {tokens} tokens was found for this tokenizer; try another `prompt_tokens`"
+        "no text of exactly {tokens} tokens was found for this tokenizer; try another \
+         `prompt_tokens`"
     )
 }
 

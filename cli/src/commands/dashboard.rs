@@ -33,7 +33,8 @@ pub(super) async fn run(Args { listen, fleet }: Args) -> anyhow::Result<()> {
     ensure!(
         addresses.iter().all(|address| address.ip().is_loopback()),
         Invalid::new(
-            "it has no TLS, so it serves only loopback; from elsewhere use `ssh -L`, or the coordinator's own address"
+            "it has no TLS, so it serves only loopback; from elsewhere use `ssh -L`, or the \
+             coordinator's own address"
         )
     );
     let session = Session::open(&fleet).await?;

@@ -79,7 +79,8 @@ fn draw(device: &str, peak: &Peak, estimates: &[Estimate]) -> String {
     }
     let heading =
         format!("An estimate, not a measurement, for {device} with {} GB/s.", peak.bandwidth_gb_s);
-    let note = "The ceiling is that bandwidth over the bytes that the model reads a token. Prefill is not projected.";
+    let note = "The ceiling is that bandwidth over the bytes that the model reads a token. \
+                Prefill is not projected.";
     [paragraph("", &heading), table.draw(), reasons + &paragraph("", note)].join("\n")
 }
 

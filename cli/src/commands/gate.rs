@@ -62,13 +62,29 @@ pub(super) async fn run(
             it.void.is_none() && ![Status::Succeeded, Status::Skipped].contains(&it.status)
         })
         .count();
-    let (code, words) = match (count(&[Verdict::Slower, Verdict::Worse]), count(&[Verdict::NotComparable])) {
-        (slower @ 1.., _) => (SLOWER, format!("failed: {} fell behind the baseline", counted(slower, "result"))),
-        _ if broken > 0 => (1, format!("could not compare: {} did not succeed", counted(broken, "job"))),
-        _ if comparisons.is_empty() => (1, "could not compare: no other result is the baseline for these; see `regatta baseline set`".to_owned()),
-        (_, apart @ 1..) => (1, format!("could not compare {}", counted(apart, "result"))),
-        _ => (0, format!("passed: nothing is shown to be slower ({} inconclusive)", count(&[Verdict::Inconclusive]))),
-    };
+    let (code, words) =
+        match (count(&[Verdict::Slower, Verdict::Worse]), count(&[Verdict::NotComparable])) {
+            (slower @ 1.., _) => {
+                (SLOWER, format!("failed: {} fell behind the baseline", counted(slower, "result")))
+            }
+            _ if broken > 0 => {
+                (1, format!("could not compare: {} did not succeed", counted(broken, "job")))
+            }
+            _ if comparisons.is_empty() => (
+                1,
+                "could not compare: no other result is the baseline for these; see `regatta \
+                 baseline set`"
+                    .to_owned(),
+            ),
+            (_, apart @ 1..) => (1, format!("could not compare {}", counted(apart, "result"))),
+            _ => (
+                0,
+                format!(
+                    "passed: nothing is shown to be slower ({} inconclusive)",
+                    count(&[Verdict::Inconclusive])
+                ),
+            ),
+        };
     format.print(
         &json!({"passed": code == 0, "reason": words, "comparisons": comparisons}),
         || {

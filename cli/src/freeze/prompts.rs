@@ -102,7 +102,13 @@ impl Freezer<'_> {
                 counted(taken, "prompt"),
                 if skipped > 0 { format!(" ({passed_over})") } else { String::new() },
             );
-            return Err(planned.requests.error(format!("{name} has only {prompts}{rest}, and none is sent twice; set requests = {taken}")).into());
+            return Err(planned
+                .requests
+                .error(format!(
+                    "{name} has only {prompts}{rest}, and none is sent twice; set requests = \
+                     {taken}"
+                ))
+                .into());
         }
         if skipped > 0 {
             render::note(&render::safe(&format!("{name}: {passed_over}.")));

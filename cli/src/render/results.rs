@@ -42,7 +42,8 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
         page += &section(results, comparisons);
     }
     if run.results.iter().any(|result| result.rounds > 0 && result.grades.is_none()) {
-        page += "\nTTFT, prefill and decode are medians over requests; ± is the 95% interval over rounds.\n";
+        page += "\nTTFT, prefill and decode are medians over requests; ± is the 95% interval \
+                 over rounds.\n";
     }
     let warnings = warnings(&run.results);
     if warnings.is_empty() { page } else { page + "\n" + &warnings }

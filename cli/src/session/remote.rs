@@ -136,9 +136,12 @@ impl ServerCertVerifier for PinnedAuthority {
         }
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         verify(&roots, chain, name).map_err(|cause| {
-    let message = format!("{FOREIGN}, or this one has a certificate of its own that is not trusted here ({cause})");
-    rustls::Error::Other(rustls::OtherError(Arc::new(Invalid(message))))
-})
+            let message = format!(
+                "{FOREIGN}, or this one has a certificate of its own that is not trusted here \
+                 ({cause})"
+            );
+            rustls::Error::Other(rustls::OtherError(Arc::new(Invalid(message))))
+        })
     }
 
     fn verify_tls12_signature(

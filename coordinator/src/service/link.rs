@@ -46,7 +46,8 @@ impl Link {
             hello.agent.as_ref().filter(|it| series(&it.version) != series(VERSION))
         {
             return Err(Status::failed_precondition(format!(
-                "this agent is Regatta {version} and the coordinator is {VERSION}; upgrade the older one"
+                "this agent is Regatta {version} and the coordinator is {VERSION}; upgrade the \
+                 older one"
             )));
         }
         let (agent, instance): (Agent, String) = (read(hello.agent)?, read(hello.instance)?);

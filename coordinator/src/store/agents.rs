@@ -17,7 +17,8 @@ impl Store {
             .sql(
                 "INSERT INTO agents (name, agent, instance, link, seen_ms, available_ms)
                  VALUES ($1, $2, $3, $4, {now}, {now})
-                 ON CONFLICT (name) DO UPDATE SET agent = $2, instance = $3, link = $4, seen_ms = {now}
+                 ON CONFLICT (name) DO UPDATE
+                 SET agent = $2, instance = $3, link = $4, seen_ms = {now}
                  WHERE agents.instance = $3 OR agents.link IS NULL OR agents.seen_ms < {now} - $5",
             )
             .bind(&agent.name)
@@ -75,9 +76,10 @@ impl Store {
     /// How many there are, and how many are online.
     pub(crate) async fn count_agents(&self) -> Result<(u32, u32)> {
         let query = self.sql(
-        "SELECT COUNT(*) AS total, COUNT(CASE WHEN link IS NOT NULL AND seen_ms >= {now} - $1 THEN 1 END) AS online
+            "SELECT COUNT(*) AS total,
+                COUNT(CASE WHEN link IS NOT NULL AND seen_ms >= {now} - $1 THEN 1 END) AS online
              FROM agents",
-    );
+        );
         let row = query.bind(bigint(SILENCE.as_millis())).fetch_one(&self.pool).await?;
         Ok((row.number("total")?, row.number("online")?))
     }
@@ -90,14 +92,16 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<AgentStatus>> {
         let query = self.sql(
-        "SELECT a.agent, a.seen_ms, r.run, r.progress, t.title,
+            "SELECT a.agent, a.seen_ms, r.run, r.progress, t.title,
                 CASE WHEN a.link IS NOT NULL AND a.seen_ms >= {now} - $3 THEN 1 ELSE 0 END AS online
              FROM agents a
-             LEFT JOIN attempts r ON r.id = (SELECT MIN(id) FROM attempts WHERE agent = a.name AND state = 'running')
+             LEFT JOIN attempts r ON r.id = (
+                SELECT MIN(id) FROM attempts WHERE agent = a.name AND state = 'running')
              LEFT JOIN tasks t ON t.run = r.run AND t.number = r.task
-             WHERE a.name >= $1 AND a.name <> $4 AND ($5 = '' OR REPLACE(LOWER(a.name), $5, '') <> LOWER(a.name))
+             WHERE a.name >= $1 AND a.name <> $4
+                AND ($5 = '' OR REPLACE(LOWER(a.name), $5, '') <> LOWER(a.name))
              ORDER BY a.name LIMIT $2",
-    );
+        );
         let query = query.bind(first).bind(bigint(limit)).bind(bigint(SILENCE.as_millis()));
         let rows =
             query.bind(except).bind(search.trim().to_lowercase()).fetch_all(&self.pool).await?;

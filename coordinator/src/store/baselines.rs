@@ -55,7 +55,8 @@ impl Store {
                 );
             }
             if !keys.insert(key(result)) {
-                let why = "several results have one hardware, model and workload; choose with --where job=JOB";
+                let why = "several results have one hardware, model and workload; choose with \
+                           --where job=JOB";
                 return Err(Invalid::new(why).into());
             }
             self.add_baseline(&mut tx, result, result.usual_metric(), None).await?;
@@ -71,7 +72,8 @@ impl Store {
         tuning: Option<&str>,
     ) -> Result<()> {
         let query = self.sql(
-            "INSERT INTO baselines (hardware, model, workload_digest, run, job, metric, tuning, set_ms)
+            "INSERT INTO baselines
+                (hardware, model, workload_digest, run, job, metric, tuning, set_ms)
              VALUES ($1, $2, $3, $4, $5, $6, $7, {now}) ON CONFLICT DO NOTHING",
         );
         let query = key(result).into_iter().fold(query, |query, part| query.bind(part));

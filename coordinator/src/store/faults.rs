@@ -50,7 +50,8 @@ impl Store {
         let waited_out = self.sql(
             "SELECT DISTINCT j.run, j.agent, r.wait_ms
              FROM jobs j JOIN agents a ON a.name = j.agent JOIN runs r ON r.id = j.run
-             WHERE j.status IN ('queued', 'running') AND (a.link IS NULL OR a.available_ms <= {now} - $2)
+             WHERE j.status IN ('queued', 'running')
+                AND (a.link IS NULL OR a.available_ms <= {now} - $2)
                 AND a.available_ms <= {now} - r.wait_ms AND r.opened_ms <= {now} - r.wait_ms
                 AND r.wait_ms <= $1",
         );
@@ -58,7 +59,8 @@ impl Store {
             let (agent, run, seconds) =
                 (row.text("agent")?, row.text("run")?, row.number::<u64>("wait_ms")? / 1_000);
             let reason = format!(
-                "agent {agent} was offline or paused for {seconds} s; `regatta retry {run}` runs what is missing"
+                "agent {agent} was offline or paused for {seconds} s; `regatta retry {run}` \
+                 runs what is missing"
             );
             tracing::warn!(agent, run, "gave up waiting for an agent");
             self.lapse(&agent, &run, &reason).await?;
@@ -101,11 +103,13 @@ impl Store {
         let reopen = self.sql(
             "UPDATE jobs SET status = 'queued', reason = NULL
              WHERE run = $1 AND status IN ('failed', 'cancelled', 'skipped') AND settled = 0
-                AND EXISTS (SELECT 1 FROM tasks WHERE run = $1 AND job = jobs.number AND state = 'dropped')",
+                AND EXISTS (
+                    SELECT 1 FROM tasks WHERE run = $1 AND job = jobs.number AND state = 'dropped')",
         );
         let jobs = reopen.bind(run).execute(&mut *tx).await?.rows_affected();
         for statement in [
-            "UPDATE tasks SET state = 'queued', losses = 0 WHERE run = $1 AND state = 'dropped' AND EXISTS (
+            "UPDATE tasks SET state = 'queued', losses = 0
+             WHERE run = $1 AND state = 'dropped' AND EXISTS (
                 SELECT 1 FROM jobs j WHERE j.run = $1 AND j.status IN ('queued', 'running')
                     AND (j.number = tasks.job OR j.preparation = tasks.number))",
             "UPDATE runs SET opened_ms = {now} WHERE id = $1",
@@ -123,8 +127,9 @@ impl Store {
         for statement in [
             "UPDATE tasks SET state = 'queued' WHERE run = $1 AND number IN (
                 SELECT task FROM attempts WHERE run = $1 AND agent = $2 AND state = 'running')",
-            "UPDATE attempts SET ended_ms = {now}, state = CASE WHEN task IN (
-                    SELECT number FROM tasks WHERE run = $1 AND job IS NULL) THEN 'lost' ELSE 'lapsed' END
+            "UPDATE attempts SET ended_ms = {now}, state = CASE
+                WHEN task IN (SELECT number FROM tasks WHERE run = $1 AND job IS NULL) THEN 'lost'
+                ELSE 'lapsed' END
              WHERE run = $1 AND agent = $2 AND state = 'running'",
         ] {
             self.sql(statement).bind(run).bind(agent).execute(&mut *tx).await?;

@@ -17,13 +17,18 @@ impl Store {
     /// Each one's name, meaning and value.
     pub(crate) async fn gauges(&self) -> Result<Vec<(&'static str, &'static str, u64)>> {
         let query = self.sql(
-            "SELECT (SELECT COUNT(*) FROM agents WHERE link IS NOT NULL AND seen_ms >= {now} - $1) AS agents_online,
-                (SELECT COUNT(*) FROM agents WHERE link IS NULL OR seen_ms < {now} - $1) AS agents_offline,
+            "SELECT
+                (SELECT COUNT(*) FROM agents WHERE link IS NOT NULL AND seen_ms >= {now} - $1)
+                    AS agents_online,
+                (SELECT COUNT(*) FROM agents WHERE link IS NULL OR seen_ms < {now} - $1)
+                    AS agents_offline,
                 (SELECT COUNT(*) FROM jobs WHERE status IN ('queued', 'running')) AS jobs_open,
                 (SELECT COUNT(*) FROM tasks WHERE state = 'queued') AS tasks_queued,
                 (SELECT COUNT(*) FROM attempts WHERE state = 'running') AS attempts_running,
-                (SELECT COUNT(*) FROM attempts WHERE state IN ('running', 'lapsed') AND state <> 'running') AS attempts_lapsed,
-                (SELECT CAST(COALESCE(SUM(size_bytes), 0) AS BIGINT) FROM artifacts) AS artifact_bytes",
+                (SELECT COUNT(*) FROM attempts
+                    WHERE state IN ('running', 'lapsed') AND state <> 'running') AS attempts_lapsed,
+                (SELECT CAST(COALESCE(SUM(size_bytes), 0) AS BIGINT) FROM artifacts)
+                    AS artifact_bytes",
         );
         let row = query.bind(bigint(SILENCE.as_millis())).fetch_one(&self.pool).await?;
         GAUGES.into_iter().map(|(name, meaning)| Ok((name, meaning, row.number(name)?))).collect()

@@ -47,7 +47,8 @@ impl Store {
                 JobResult { job: job_id(&home, number), run: home.clone(), void: None, ..result };
             if is_new {
                 let query = self.sql(
-                    "INSERT INTO jobs (run, number, agent, status, reason, job, result) VALUES ($1, $2, $3, $4, $5, 'null', $6)",
+                    "INSERT INTO jobs (run, number, agent, status, reason, job, result)
+                     VALUES ($1, $2, $3, $4, $5, 'null', $6)",
                 );
                 let query =
                     query.bind(&run).bind(job).bind(&result.agent).bind(result.status.as_str());

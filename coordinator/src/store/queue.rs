@@ -178,7 +178,8 @@ impl Store {
         .execute(&mut **tx)
         .await?;
         self.sql(
-            "INSERT INTO attempts (id, run, task, number, agent, device, state, started_ms, deadline_ms)
+            "INSERT INTO attempts
+                (id, run, task, number, agent, device, state, started_ms, deadline_ms)
              VALUES ($1, $2, $3, $4, $5, $6, 'running', {now}, {now} + $7)",
         )
         .bind(&attempt)
@@ -186,7 +187,8 @@ impl Store {
         .bind(task)
         .bind(number)
         .bind(agent)
-        .bind(row.maybe_text("device")?.unwrap_or_default()).bind(bigint(spec.guard.deadline().as_millis()))
+        .bind(row.maybe_text("device")?.unwrap_or_default())
+        .bind(bigint(spec.guard.deadline().as_millis()))
         .execute(&mut **tx)
         .await?;
         let task = match row.maybe_number("job")? {
@@ -215,9 +217,13 @@ impl Store {
         progress: Option<&Progress>,
     ) -> Result<bool> {
         let noted = self
-            .sql("UPDATE attempts SET progress = $2 WHERE id = $1 AND agent = $3 AND state IN ('running', 'lapsed')")
+            .sql(
+                "UPDATE attempts SET progress = $2
+                 WHERE id = $1 AND agent = $3 AND state IN ('running', 'lapsed')",
+            )
             .bind(attempt)
-            .bind(progress.map(json).transpose()?).bind(agent)
+            .bind(progress.map(json).transpose()?)
+            .bind(agent)
             .execute(&self.pool)
             .await?;
         Ok(noted.rows_affected() == 1)

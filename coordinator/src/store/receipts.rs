@@ -36,8 +36,16 @@ impl Store {
     ) -> Result<()> {
         let (run, number) = self.find_result(job).await?;
         let query = match answer {
-            Some(answer) => self.sql("UPDATE receipts SET answer = $1 WHERE run = $2 AND job = $3 AND site = $4 AND answer IS NULL").bind(answer),
-            None => self.sql("DELETE FROM receipts WHERE run = $1 AND job = $2 AND site = $3 AND answer IS NULL"),
+            Some(answer) => self
+                .sql(
+                    "UPDATE receipts SET answer = $1
+                     WHERE run = $2 AND job = $3 AND site = $4 AND answer IS NULL",
+                )
+                .bind(answer),
+            None => self.sql(
+                "DELETE FROM receipts
+                 WHERE run = $1 AND job = $2 AND site = $3 AND answer IS NULL",
+            ),
         };
         query.bind(run).bind(bigint(number)).bind(site).execute(&self.pool).await?;
         Ok(())

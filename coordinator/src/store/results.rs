@@ -49,10 +49,11 @@ impl Store {
         for result in [a, b] {
             let (run, job) = self.find_result(&result.job).await?;
             let query = self.sql(
-            "SELECT s.attempt, s.request FROM tasks t JOIN attempts a ON a.run = t.run AND a.task = t.number
-             JOIN samples s ON s.attempt = a.id
-             WHERE t.run = $1 AND t.job = $2 AND a.state = 'counted' AND s.error_kind IS NULL",
-        );
+                "SELECT s.attempt, s.request
+                 FROM tasks t JOIN attempts a ON a.run = t.run AND a.task = t.number
+                 JOIN samples s ON s.attempt = a.id
+                 WHERE t.run = $1 AND t.job = $2 AND a.state = 'counted' AND s.error_kind IS NULL",
+            );
             let mut completed = BTreeMap::<String, BTreeSet<u32>>::new();
             let mut rows = query.bind(run).bind(bigint(job)).fetch(&self.pool);
             while let Some(row) = rows.try_next().await? {

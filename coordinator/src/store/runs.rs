@@ -183,7 +183,10 @@ impl Store {
             .bind(bigint(SILENCE.as_millis()))
             .fetch_all(&self.pool)
             .await?;
-        let notices = self.sql("SELECT DISTINCT notice FROM jobs WHERE run = $1 AND notice IS NOT NULL ORDER BY notice");
+        let notices = self.sql(
+            "SELECT DISTINCT notice FROM jobs WHERE run = $1 AND notice IS NOT NULL
+             ORDER BY notice",
+        );
         let notices = notices.bind(run).fetch_all(&self.pool).await?;
         let activity = |row: &sqlx::any::AnyRow| {
             let (agent, mut title) = (row.text("agent")?, row.text("title")?);
@@ -237,7 +240,8 @@ impl Store {
         let row = self
             .sql(
                 "SELECT a.agent, a.number, a.log, t.title
-                 FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task WHERE a.id = $1",
+                 FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
+                 WHERE a.id = $1",
             )
             .bind(&attempt.id)
             .fetch_one(&self.pool)
@@ -252,7 +256,11 @@ impl Store {
     }
 
     pub(crate) async fn timeline(&self, attempt: &Attempt) -> Result<Vec<Point>> {
-        let query = self.sql("SELECT t.output FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task WHERE a.id = $1");
+        let query = self.sql(
+            "SELECT t.output
+             FROM attempts a JOIN tasks t ON t.run = a.run AND t.number = a.task
+             WHERE a.id = $1",
+        );
         Ok(query
             .bind(&attempt.id)
             .fetch_one(&self.pool)

@@ -75,7 +75,10 @@ impl Store {
         from: i64,
     ) -> Result<(Vec<Sample>, Option<i64>)> {
         let rows = self
-            .sql("SELECT * FROM samples WHERE attempt = $1 AND request >= $2 ORDER BY request LIMIT $3")
+            .sql(
+                "SELECT * FROM samples WHERE attempt = $1 AND request >= $2
+                 ORDER BY request LIMIT $3",
+            )
             .bind(attempt)
             .bind(from)
             .bind(bigint(ROWS_A_PAGE))
@@ -103,7 +106,8 @@ fn insert(rows: usize) -> String {
     format!(
         "INSERT INTO samples (attempt, {COLUMNS})
          SELECT a.id, batch.* FROM attempts a, (VALUES {rows}) AS batch
-         WHERE a.id = $1 AND a.agent = $2 AND a.state IN ('running', 'lapsed') ON CONFLICT DO NOTHING"
+         WHERE a.id = $1 AND a.agent = $2 AND a.state IN ('running', 'lapsed')
+         ON CONFLICT DO NOTHING"
     )
 }
 

@@ -18,7 +18,8 @@ impl Store {
         let query = self.sql("DELETE FROM standings WHERE contender = $1");
         query.bind(contender.to_string()).execute(&mut **tx).await?;
         let query = self.sql(
-            "INSERT INTO standings (contender, curve, model, workload, workload_digest, shape, run, job, measured_ms)
+            "INSERT INTO standings
+                (contender, curve, model, workload, workload_digest, shape, run, job, measured_ms)
              SELECT contender, $2, $3, $4, $5, $6, run, number, measured_ms FROM jobs
              WHERE contender = $1 AND status = 'succeeded' AND void IS NULL
              ORDER BY measured_ms DESC, number DESC LIMIT 1 ON CONFLICT DO NOTHING",
@@ -61,8 +62,10 @@ impl Store {
 
     pub(crate) async fn workloads(&self) -> Result<Vec<MeasuredWorkload>> {
         let query = self.sql(
-            "SELECT workload_digest, model, MIN(workload) AS workload, MIN(shape) AS shape, COUNT(*) AS places
-             FROM standings GROUP BY workload_digest, model ORDER BY MAX(measured_ms) DESC, model LIMIT $1",
+            "SELECT workload_digest, model, MIN(workload) AS workload, MIN(shape) AS shape,
+                COUNT(*) AS places
+             FROM standings GROUP BY workload_digest, model
+             ORDER BY MAX(measured_ms) DESC, model LIMIT $1",
         );
         let workload = |row: &sqlx::any::AnyRow| {
             Ok(MeasuredWorkload {
@@ -88,7 +91,8 @@ impl Store {
         model: Option<String>,
     ) -> Result<Vec<JobResult>> {
         let query = self.sql(
-            "SELECT j.status, j.reason, j.void, j.result FROM standings s JOIN jobs j ON j.run = s.run AND j.number = s.job
+            "SELECT j.status, j.reason, j.void, j.result
+             FROM standings s JOIN jobs j ON j.run = s.run AND j.number = s.job
              WHERE s.workload_digest = $1 AND ($2 IS NULL OR s.model = $2)
              ORDER BY s.measured_ms DESC, s.contender LIMIT $3",
         );
@@ -104,7 +108,8 @@ impl Store {
     /// The same contender at each load, newest first.
     pub(crate) async fn curve(&self, like: &JobResult) -> Result<Vec<JobResult>> {
         let query = self.sql(
-            "SELECT j.status, j.reason, j.void, j.result FROM standings s JOIN jobs j ON j.run = s.run AND j.number = s.job
+            "SELECT j.status, j.reason, j.void, j.result
+             FROM standings s JOIN jobs j ON j.run = s.run AND j.number = s.job
              WHERE s.curve = $1 ORDER BY s.measured_ms DESC LIMIT $2",
         );
         let rows = query
@@ -119,9 +124,11 @@ impl Store {
     pub(crate) async fn series(&self, series: Digest) -> Result<Vec<JobResult>> {
         let query = self.sql(
             "SELECT j.status, j.reason, j.void, j.result
-             FROM (SELECT * FROM jobs WHERE series = $1 AND status = 'succeeded' ORDER BY measured_ms DESC LIMIT $2) j
+             FROM (SELECT * FROM jobs WHERE series = $1 AND status = 'succeeded'
+                ORDER BY measured_ms DESC LIMIT $2) j
              JOIN runs r ON r.id = j.run
-             ORDER BY CASE WHEN j.job = 'null' THEN j.measured_ms ELSE r.created_ms END, j.run, j.number",
+             ORDER BY CASE WHEN j.job = 'null' THEN j.measured_ms ELSE r.created_ms END, j.run,
+                j.number",
         );
         let rows = query
             .bind(series.to_string())

@@ -19,14 +19,17 @@ impl Store {
         name: Option<&str>,
         life: Option<Duration>,
     ) -> Result<()> {
-        self.sql("INSERT INTO tokens (id, hash, role, name, created_ms, ends_ms) VALUES ($1, $2, $3, $4, {now}, {now} + $5)")
-            .bind(id_of(hash))
-            .bind(hash.to_string())
-            .bind(role.as_str())
-            .bind(name.map(str::to_owned))
-            .bind(life.map(|life| bigint(life.as_millis())))
-            .execute(&self.pool)
-            .await?;
+        self.sql(
+            "INSERT INTO tokens (id, hash, role, name, created_ms, ends_ms)
+             VALUES ($1, $2, $3, $4, {now}, {now} + $5)",
+        )
+        .bind(id_of(hash))
+        .bind(hash.to_string())
+        .bind(role.as_str())
+        .bind(name.map(str::to_owned))
+        .bind(life.map(|life| bigint(life.as_millis())))
+        .execute(&self.pool)
+        .await?;
         Ok(())
     }
 

@@ -46,7 +46,10 @@ impl Store {
 
     /// By either of its runs, or else the latest.
     pub(crate) async fn tuning(&self, run: Option<&str>) -> Result<Tuning> {
-        let query = self.sql("SELECT tuning FROM tunings WHERE $1 IS NULL OR $1 IN (run, deep_run) ORDER BY created_ms DESC LIMIT 1");
+        let query = self.sql(
+            "SELECT tuning FROM tunings WHERE $1 IS NULL OR $1 IN (run, deep_run)
+             ORDER BY created_ms DESC LIMIT 1",
+        );
         let row = query.bind(run.map(str::to_owned)).fetch_optional(&self.pool).await?;
         row.ok_or_else(|| {
             Error::NotFound("there is no such tuning; `regatta tunings` lists them".into())
@@ -55,8 +58,11 @@ impl Store {
     }
 
     pub(crate) async fn advance_tunings(&self) -> Result<()> {
-        const DUE: &str = "SELECT run, tuning FROM tunings t WHERE outcome = 'running' AND ($1 IS NULL OR run = $1) AND NOT EXISTS (
-            SELECT 1 FROM jobs WHERE run = COALESCE(t.deep_run, t.run) AND status IN ('queued', 'running'))";
+        const DUE: &str = "
+            SELECT run, tuning FROM tunings t
+            WHERE outcome = 'running' AND ($1 IS NULL OR run = $1) AND NOT EXISTS (
+                SELECT 1 FROM jobs
+                WHERE run = COALESCE(t.deep_run, t.run) AND status IN ('queued', 'running'))";
         for row in self.sql(DUE).bind(None::<String>).fetch_all(&self.pool).await? {
             let (run, fleet) =
                 (row.text("run")?, self.agent(&row.json::<Tuning>("tuning")?.agent).await?);
@@ -103,7 +109,8 @@ impl Store {
 
     async fn keep_tuning(&self, tx: &mut Tx, tuning: &Tuning) -> Result<()> {
         let query = self.sql(
-            "INSERT INTO tunings (run, deep_run, outcome, created_ms, tuning) VALUES ($1, $2, $3, $4, $5)
+            "INSERT INTO tunings (run, deep_run, outcome, created_ms, tuning)
+             VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (run) DO UPDATE SET deep_run = $2, outcome = $3, tuning = $5",
         );
         let query =

@@ -12,7 +12,8 @@ use crate::{
 };
 
 const COMPUTED: &str = "its time to first token is computed: prefill plus one mean step of decode";
-const ASKED: &str = "the lengths are those that were asked for; it stops early, and silently, at the end of its cache";
+const ASKED: &str = "the lengths are those that were asked for; it stops early, and silently, \
+                     at the end of its cache";
 
 pub(super) fn read(text: &str) -> Readings {
     let labels = pattern!(
@@ -22,7 +23,8 @@ pub(super) fn read(text: &str) -> Readings {
     let mut readings = blocks.iter().map(benchmark).collect::<Readings>()?;
     if blocks.is_empty() && text.contains("----- Results -----") {
         return Err(Invalid::new(
-            "these results of `litert-lm benchmark` lack its settings; paste from `Benchmarking model:` on",
+            "these results of `litert-lm benchmark` lack its settings; paste from `Benchmarking \
+             model:` on",
         ));
     }
     // The reply comes first, so a report begins at the last mark before its figures.

@@ -12,9 +12,9 @@ const NOTES: &[&str] = &[
     "it times the model alone, with no tokenising or sampling, and gives the mean of its repeats",
 ];
 /// The keys and columns that are not settings.
-const FACTS: &str = "build_commit build_number cpu_info gpu_info model_filename model_type model_size \
-    model_n_params n_prompt n_gen n_depth test_time avg_ns stddev_ns avg_ts stddev_ts samples_ns \
-    samples_ts model size params test t/s";
+const FACTS: &str = "build_commit build_number cpu_info gpu_info model_filename model_type \
+                     model_size model_n_params n_prompt n_gen n_depth test_time avg_ns stddev_ns \
+                     avg_ts stddev_ts samples_ns samples_ts model size params test t/s";
 
 pub(super) fn record(record: &Record) -> Result<Option<Reading>, Invalid> {
     if !record.has("avg_ts") {

@@ -135,7 +135,8 @@ fn a_file_as_people_save_it_gives_the_same_results() {
             assert_eq!(results(saved), results(text), "{text}");
         }
     }
-    let german = "Results\n\nModel;Hardware;Decode_tok_s;TTFT ms p50;Fans;\n;;;;;\nm;Pixel;12,5;1.500,25;off;\nTotal;;12,5;;;\n";
+    let german = "Results\n\nModel;Hardware;Decode_tok_s;TTFT ms p50;Fans;\n;;;;;\n\
+                  m;Pixel;12,5;1.500,25;off;\nTotal;;12,5;;;\n";
     assert_eq!(results(german), results(SHEET));
 }
 

@@ -275,7 +275,8 @@ impl Checks {
             && idle > IDLE_SHARE
         {
             let message = format!(
-                "streams stood idle for {:.0}% of the time between requests, so throughput reads low",
+                "streams stood idle for {:.0}% of the time between requests, so throughput \
+                 reads low",
                 idle * 100.0
             );
             let advice = "if connect_ms is the cause, run the agent nearer to the server";

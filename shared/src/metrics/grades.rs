@@ -31,8 +31,8 @@ impl Grades {
     pub(super) fn warning(&self) -> Option<Warning> {
         let (cut_off, unanswered) = (self.count(Grade::CutOff), self.count(Grade::Unanswered));
         let message = format!(
-            "of {} replies, {cut_off} were cut off and {unanswered} gave no number after ####; they \
-             count as wrong",
+            "of {} replies, {cut_off} were cut off and {unanswered} gave no number after ####; \
+             they count as wrong",
             self.counts.values().sum::<u64>(),
         );
         let advice = if cut_off > 0 {

@@ -83,7 +83,8 @@ pub(super) fn above_ceiling(shares: &[f64], reports: &[RoundReport]) -> Option<W
             "decode ran at {} times what the memory's bandwidth allows for these weights",
             figure(share)
         ),
-        "only speculative decoding, or a model that fits in the CPU's cache, can do that; check `regatta show --replies`",
+        "only speculative decoding, or a model that fits in the CPU's cache, can do that; check \
+         `regatta show --replies`",
     ))
 }
 

@@ -188,8 +188,10 @@ fn keep_distinct(models: &mut ArrayOfTables) {
 mod tests {
     use super::*;
 
-    const PLAN: &str = "# Why.\n[[model]]\nname = 'big'\nsource = 'a'\nquantize = 'Q8_0'\n[[model]]\nsource = 'b'\n\
-        [[engine]]\nversion = '1'\nsettings = { threads = 8 }\n[[workload]]\nkind = 'native'\n[[workload]]\nkind = 'accuracy'\n";
+    const PLAN: &str = "# Why.\n[[model]]\nname = 'big'\nsource = 'a'\nquantize = 'Q8_0'\n\
+                        [[model]]\nsource = 'b'\n[[engine]]\nversion = '1'\n\
+                        settings = { threads = 8 }\n[[workload]]\nkind = 'native'\n[[workload]]\n\
+                        kind = 'accuracy'\n";
 
     fn edited(edits: &[&str]) -> Result<toml::Table, Invalid> {
         let edits: Vec<Edit> = edits.iter().map(|edit| edit.parse()).collect::<Result<_, _>>()?;

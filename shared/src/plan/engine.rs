@@ -186,8 +186,8 @@ impl Takes<'_> {
         let count = usize::from(change.launch.is_some()) + change.settings.len() + change.env.len();
         if count != 1 {
             return Err(section.place("name").error(format!(
-                "a variant changes one setting, one variable or the build, and this changes {count} \
-                 things; for more, write another [[engine]]"
+                "a variant changes one setting, one variable or the build, and this changes \
+                 {count} things; for more, write another [[engine]]"
             )));
         }
         let what = match launch::chosen_by(section)? {

@@ -50,9 +50,10 @@ fn lists_are_swept_and_labelled() {
 
 #[test]
 fn a_variant_changes_one_thing_and_no_override_undoes_it() {
-    let more = "\n[[engine.override]]\nagents = 'os=linux'\nversion = 1\nsettings = { batch = 64, poll = 9 }\n\
-        [[engine.variant]]\nsettings.batch = 8\n[[engine.variant]]\nname = 'lean'\nenv.GGML_X = 0\n\
-        [[engine.variant]]\nbuild = 'sycl'\n";
+    let more = "\n[[engine.override]]\nagents = 'os=linux'\nversion = 1\n\
+                settings = { batch = 64, poll = 9 }\n[[engine.variant]]\nsettings.batch = 8\n\
+                [[engine.variant]]\nname = 'lean'\nenv.GGML_X = 0\n[[engine.variant]]\n\
+                build = 'sycl'\n";
     let with = |more: &str| {
         let sweep = "{ parallel = [1, 32], context = 65_536, threads = [8, 16] }";
         parse(&PLAN.replace(sweep, &format!("{{ poll = [1] }}{more}")))

@@ -14,7 +14,8 @@ impl Workload {
                     if depth > 0 { format!(" at depth {depth}") } else { String::new() },
                 );
                 return format!(
-                    "{repeats} a round, {prompt_tokens} tokens in and {output} out{depth}, measured by the engine's own tool"
+                    "{repeats} a round, {prompt_tokens} tokens in and {output} out{depth}, \
+                     measured by the engine's own tool"
                 );
             }
             Prompts::Questions(_) => {
