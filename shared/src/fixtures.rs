@@ -24,7 +24,7 @@ const ABILITIES: Abilities = Abilities {
     native_depth: true,
 };
 
-pub(crate) const CATALOG: &[EngineKind] = &[
+pub const CATALOG: &[EngineKind] = &[
     EngineKind {
         name: "llama-cpp",
         private: Some(PrivateKind {

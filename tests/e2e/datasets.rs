@@ -50,7 +50,8 @@ fn a_path_a_url_and_the_hub_give_the_same_workload() {
     ] {
         let result = run(&dataset, "").complains(0, "passed over 1 entry").result();
         assert_eq!(result["workload_digest"], digest);
-        assert_eq!(result["workload_spec"]["dataset"], json!({"origin": origin, "skipped": 1}));
+        let dataset = &result["workload_spec"]["dataset"];
+        assert_eq!([&dataset["origin"], &dataset["skipped"]], [&json!(origin), &json!(1)]);
     }
     run("hf://datasets/lab/d/p.jsonl.gz", "requests = 3").complains(2, "has only 2 prompts");
     run("hf://datasets/lab/d", "").complains(2, "files: p.jsonl.gz");

@@ -141,7 +141,7 @@ fn a_tuning_promotes_the_fastest_that_answers_and_the_next_must_beat_that() {
         "| deep | quick | 384 passed |",
     );
 
-    let again = user.run("tune plan.toml --rounds 2 --json").exits(0).json();
+    let again = undisturbed(&user, "tune plan.toml --rounds 2 --json").exits(0).json();
     assert_has(decisions(&again), "quick base");
     assert_eq!(again["outcome"], "kept");
     user.run("tune plan.toml --set workload.concurrency=[1,2]").complains(2, "one workload");

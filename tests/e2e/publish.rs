@@ -46,8 +46,8 @@ fn the_shipped_plan_runs_a_canonical_prompt_and_is_published_once_after_a_dry_ru
         .with("REGATTA_LOCALMAXXING_URL", &site.url)
         .with("LMX_API_KEY", "bhk_1");
     let run = format!(
-        "run localmaxxing --json --set rounds=1 --set workload.max_tokens=8 --set \
-         engine.settings.threads=1 --set model={model}"
+        "run localmaxxing --json --set rounds=1 --set workload.max_tokens=8 \
+         --set engine.settings.threads=1 --set model={model}"
     );
     let is_calm = |_: &u32| {
         !user.run(&run).exits(0).stdout.is_empty()

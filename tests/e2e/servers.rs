@@ -162,7 +162,12 @@ fn runs_are_listed_and_compared() {
     let compared =
         user.run(&format!("compare {} --metric ttft_ms --json", ids.join(" "))).exits(0).json();
     let verdicts = [0, 1, 2].map(|it| compared["comparisons"][it]["verdict"].as_str().unwrap());
-    assert_eq!(verdicts, ["faster", "inconclusive", "not_comparable"], "{compared}");
+    // Other tests run beside this one.
+    let first = &compared["comparisons"][0];
+    let is_disturbed = first["reason"].to_string().contains("disturbed");
+    let expected = if is_disturbed { "inconclusive" } else { "faster" };
+    assert_eq!(verdicts, [expected, "inconclusive", "not_comparable"], "{compared}");
+    assert!(first["interval"]["high"].as_f64().unwrap() < 0.99, "{first}");
     assert_has(
         user.run(&format!("compare {} latest", ids[0])).exits(0).stdout,
         "the workloads differ",

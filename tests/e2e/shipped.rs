@@ -45,9 +45,9 @@ fn hardware_runs_one_file_on_one_version() {
 fn serving_says_beforehand_what_will_not_fit_and_has_good_figures_for_the_rest() {
     let user = User::with_engines();
     user.write("prompts.txt", format!("Tell a story.\n{}\nName a fruit.\n", "word ".repeat(300)));
-    let edits = "--set workload.dataset=prompts.txt --set workload.requests=3 --set \
-                 workload.max_tokens=8 --set engine.settings.parallel=2 --set \
-                 engine.settings.context=512";
+    let edits = "--set workload.dataset=prompts.txt --set workload.requests=3 \
+                 --set workload.max_tokens=8 --set engine.settings.parallel=2 \
+                 --set engine.settings.context=512";
     let output = run(&user, "serving", edits)
         .complains(0, "warning: 1 of 3 prompts of serving will not fit");
     let result = output.result();
@@ -105,8 +105,8 @@ fn the_spot_check_takes_a_library_name_and_keeps_load_time_apart() {
     let run = |name: &str| {
         let source = format!("{}/library/{name}", library.url.replace("http", "ollama"));
         user.run(&format!(
-            "run spot-check --json --set rounds=1 --set workload.max_tokens=4 --set \
-             model.source={source}"
+            "run spot-check --json --set rounds=1 --set workload.max_tokens=4 \
+             --set model.source={source}"
         ))
     };
     run("smol:7b").complains(2, "the library has no smol:7b");
@@ -123,8 +123,7 @@ fn the_spot_check_takes_a_library_name_and_keeps_load_time_apart() {
 #[test]
 fn the_sweep_runs_each_variant_behind_its_canary() {
     let canary = "--set canary.builtin=false --set canary.depth=2 --set canary.max_tokens=12 \
-                  --set \
-                  canary.case.prompt=What\u{a0}is\u{a0}the\u{a0}capital\u{a0}of\u{a0}France? \
+                  --set canary.case.prompt=What\u{a0}is\u{a0}the\u{a0}capital\u{a0}of\u{a0}France? \
                   --set canary.case.pattern=Paris";
     let results = run(
         &User::with_engines(),
@@ -156,8 +155,8 @@ fn on_device_measures_the_cpu_and_says_why_there_is_no_gpu_leg() {
         return;
     };
     let line = format!(
-        "run on-device --json --set rounds=1 --set model={} --set workload.dataset={} --set \
-         workload.requests=2 --set workload.max_tokens=8",
+        "run on-device --json --set rounds=1 --set model={} --set workload.dataset={} \
+         --set workload.requests=2 --set workload.max_tokens=8",
         model.display(),
         questions.display(),
     );

@@ -110,7 +110,7 @@ impl Setup {
             std::os::unix::fs::symlink(&model.path, &bundle)?;
         }
         let litert = || anyhow::Ok(program.main(site, None)?.env("LITERT_LM_DIR", &registry));
-        let version = LiteRtLm.version_in(&output_of(litert()?.args(["--version"])).await?);
+        let version = LiteRtLm.version_in(&site.output_of(litert()?.args(["--version"])).await?);
 
         // Older releases cannot describe a model. If it is corrupt, loading it says how.
         let described =

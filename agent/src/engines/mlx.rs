@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     builds::{self, Invocation, Program},
-    task::{Site, output_of},
+    task::Site,
 };
 
 const PRIVATE: PrivateKind = PrivateKind {
@@ -225,7 +225,9 @@ async fn tool(site: &Site, round: &Round, program: &Program) -> anyhow::Result<T
         batch_flag(round)
     ));
     let version = match &program.version {
-        None => Mlx.version_in(&output_of(program.main(site, None)?.args(["--version"])).await?),
+        None => {
+            Mlx.version_in(&site.output_of(program.main(site, None)?.args(["--version"])).await?)
+        }
         known => known.clone(),
     };
     let facts = EngineFacts {

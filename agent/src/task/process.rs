@@ -25,6 +25,8 @@ use crate::{
 /// Enough to read several hundred gigabytes from a slow disk.
 const READY_TIMEOUT: Duration = Duration::from_secs(1_800);
 const STOP_GRACE: Duration = Duration::from_secs(3);
+/// For a program that is only asked something, such as its version.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// The start of a log shows what was loaded, and its end what went wrong.
 const HEAD_BYTES: usize = 192 << 10;
 const TAIL_BYTES: usize = 64 << 10;
@@ -51,7 +53,7 @@ struct Log {
 /// What a program prints when it is run to its end.
 pub(crate) async fn output_of(invocation: Invocation) -> anyhow::Result<String> {
     let process = Process::spawn(invocation, None)?;
-    process.until_done(Duration::from_secs(120)).await?;
+    process.until_done(ANSWER_TIMEOUT).await?;
     Ok(process.log())
 }
 

@@ -148,7 +148,6 @@ impl Stage<'_> {
             input_digest: written.input_digest,
             samples: summary.samples,
             load_ms,
-
             client_busy: summary.busy,
             replies: (0..).zip(written.excerpts).filter_map(reply).collect(),
             canary_passed: canary.passed,

@@ -18,6 +18,7 @@ use tempfile::TempDir;
 use super::{
     Attempt, Process,
     crew::{Crew, Seat},
+    process::ANSWER_TIMEOUT,
 };
 use crate::{
     Machine,
@@ -171,6 +172,16 @@ impl Site {
             started.id().await.into_iter().for_each(|id| monitor.follow(vec![id]))
         });
         Ok(process)
+    }
+
+    /// What a program prints when it is run to its end. If it fails, its log is kept.
+    pub(crate) async fn output_of(&self, invocation: Invocation) -> anyhow::Result<String> {
+        let process = Process::spawn(invocation, None)?;
+        if let Err(error) = process.until_done(ANSWER_TIMEOUT).await {
+            locked(&self.processes).push(Arc::new(process));
+            return Err(error);
+        }
+        Ok(process.log())
     }
 
     pub(super) async fn stop_engines(&self) {

@@ -61,7 +61,7 @@ pub(super) async fn tool(site: &Site, round: &Round, program: &Program) -> anyho
         bail!("the workload is not native")
     };
     let model = site.lay_out_model(round).await?.remove(0).name;
-    let flags = Flags::of(program.tool(site, PROGRAM)?)
+    let flags = Flags::of(site, program.tool(site, PROGRAM)?)
         .await
         .context("this build has no working llama-bench")?;
     let depth_flag = if depth > 0 { format!("-d {depth}") } else { String::new() };

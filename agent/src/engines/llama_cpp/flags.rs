@@ -6,15 +6,15 @@ use regatta_shared::{
     workload::Cache,
 };
 
-use crate::{builds::Invocation, engines::words, task::output_of};
+use crate::{builds::Invocation, engines::words, task::Site};
 
 pub(super) struct Flags {
     help: String,
 }
 
 impl Flags {
-    pub(super) async fn of(program: Invocation) -> anyhow::Result<Self> {
-        Ok(Self { help: output_of(program.args(["--help"])).await? })
+    pub(super) async fn of(site: &Site, program: Invocation) -> anyhow::Result<Self> {
+        Ok(Self { help: site.output_of(program.args(["--help"])).await? })
     }
 
     pub(super) fn for_server(

@@ -96,8 +96,10 @@ async fn start(site: &Site, round: &Round, program: &Program) -> anyhow::Result<
         "a quantised `cache_type_v` needs `flash_attention`"
     );
     let model = site.lay_out_model(round).await?.remove(0).name;
-    let (flags, threads) =
-        (Flags::of(program.main(site, None)?).await?, super::threads(settings, site.hardware()));
+    let (flags, threads) = (
+        Flags::of(site, program.main(site, None)?).await?,
+        super::threads(settings, site.hardware()),
+    );
     let arguments = flags.for_server(settings, super::slots(round), threads, cache);
 
     site.progress.phase("starting llama-server");
@@ -173,7 +175,7 @@ impl Server {
         model: &str,
         pre_tokenizer: Option<&str>,
     ) -> anyhow::Result<Self> {
-        let mut arguments = Flags::of(program.main(site, None)?).await?.for_tokens();
+        let mut arguments = Flags::of(site, program.main(site, None)?).await?.for_tokens();
         arguments.extend(pre_tokenizer.into_iter().flat_map(pre_tokenizer_flags));
         Self::start(site, program, model, &arguments).await
     }
