@@ -10,8 +10,9 @@ const COLUMNS: &str = "request, planned_ns, sent_ns, first_token_ns, first_answe
     last_token_ns, ended_ns, connect_ns, read_lag_ns, engine_prefill_ns, engine_decode_ns, \
     prompt_bytes, prompt_tokens, input_tokens, cached_tokens, output_tokens, token_source, \
     finish_reason, error_kind, error_message, grade, chunk_gaps_us, hidden_tokens, \
-    first_chunk_tokens, draft_tokens, accepted_draft_tokens";
-const COLUMN_COUNT: usize = 26;
+    first_chunk_tokens, draft_tokens, accepted_draft_tokens, session, turn, asked_input_tokens, \
+    asked_output_tokens, ideal_cached_tokens, shared_bytes, tool_calls, first_tool_call_ns, items";
+const COLUMN_COUNT: usize = 35;
 const ROWS_PER_STATEMENT: usize = 32;
 const ROWS_PER_PAGE: usize = 256;
 
@@ -64,7 +65,16 @@ impl Store {
                     .bind(sample.hidden_tokens.map(bigint))
                     .bind(sample.first_chunk_tokens.map(bigint))
                     .bind(sample.draft_tokens.map(bigint))
-                    .bind(sample.accepted_draft_tokens.map(bigint));
+                    .bind(sample.accepted_draft_tokens.map(bigint))
+                    .bind(sample.session.map(bigint))
+                    .bind(sample.turn.map(bigint))
+                    .bind(sample.asked_input_tokens.map(bigint))
+                    .bind(sample.asked_output_tokens.map(bigint))
+                    .bind(sample.ideal_cached_tokens.map(bigint))
+                    .bind(sample.shared_bytes.map(bigint))
+                    .bind(sample.tool_calls.map(bigint))
+                    .bind(sample.first_tool_call_ns.map(bigint))
+                    .bind(sample.items.map(bigint));
             }
             // Only the statement for a full batch recurs, so only that statement stays prepared.
             query.persistent(samples.len() == ROWS_PER_STATEMENT).execute(&mut *tx).await?;
@@ -152,5 +162,14 @@ fn read_sample(row: &AnyRow) -> Result<Sample> {
         error_kind: row.maybe_word("error_kind")?,
         grade: row.maybe_word("grade")?,
         error_message: row.maybe_text("error_message")?,
+        session: row.maybe_number("session")?,
+        turn: row.maybe_number("turn")?,
+        asked_input_tokens: row.maybe_number("asked_input_tokens")?,
+        asked_output_tokens: row.maybe_number("asked_output_tokens")?,
+        ideal_cached_tokens: row.maybe_number("ideal_cached_tokens")?,
+        shared_bytes: row.maybe_number("shared_bytes")?,
+        tool_calls: row.maybe_number("tool_calls")?,
+        first_tool_call_ns: row.maybe_number("first_tool_call_ns")?,
+        items: row.maybe_number("items")?,
     })
 }

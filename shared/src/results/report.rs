@@ -18,6 +18,8 @@ pub struct RoundReport {
     pub facts: EngineFacts,
     pub input_digest: Digest,
     pub samples: u32,
+    #[serde(default)]
+    pub abandoned_requests: u32,
     pub load_ms: Option<f64>,
     pub usage: Usage,
     pub engine_usage: Option<EngineUsage>,

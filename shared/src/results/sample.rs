@@ -34,6 +34,15 @@ pub struct Sample {
     pub error_kind: Option<ErrorKind>,
     pub error_message: Option<String>,
     pub grade: Option<Grade>,
+    pub session: Option<u32>,
+    pub turn: Option<u32>,
+    pub asked_input_tokens: Option<u32>,
+    pub asked_output_tokens: Option<u32>,
+    pub ideal_cached_tokens: Option<u32>,
+    pub shared_bytes: Option<u32>,
+    pub tool_calls: Option<u32>,
+    pub first_tool_call_ns: Option<u64>,
+    pub items: Option<u32>,
 }
 
 impl Sample {

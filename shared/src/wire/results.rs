@@ -11,7 +11,7 @@ use crate::{
 records! {
     report::RoundReport => RoundReport {
         facts, input_digest, samples, load_ms, usage, client_busy, replies, warnings,
-        canary_passed, hardware, neighbours, shape, peak, gpus, engine_usage
+        canary_passed, hardware, neighbours, shape, peak, gpus, engine_usage, abandoned_requests
     }
     telemetry::Usage => Usage {
         process_bytes, device_bytes, ram_drop_bytes, memory_source, energy_j, energy_source, timeline
@@ -30,7 +30,8 @@ records! {
         connect_ns, read_lag_ns, chunk_gaps_us, prompt_bytes, prompt_tokens, input_tokens,
         cached_tokens, output_tokens, token_source, engine_prefill_ns, engine_decode_ns,
         finish_reason, error_kind, error_message, grade, hidden_tokens, first_chunk_tokens,
-        draft_tokens, accepted_draft_tokens
+        draft_tokens, accepted_draft_tokens, session, turn, asked_input_tokens, asked_output_tokens,
+        ideal_cached_tokens, shared_bytes, tool_calls, first_tool_call_ns, items
     }
     imported::Imported => Imported { tool, file, digest, hardware, concurrency, settings, figures, notes }
     result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }

@@ -33,6 +33,15 @@ async fn samples_read_back_whole_and_a_repeat_is_stored_once(store: Store) {
         engine_prefill_ns: Some(7),
         engine_decode_ns: Some(8),
         finish_reason: Some("stop".into()),
+        session: Some(20),
+        turn: Some(21),
+        asked_input_tokens: Some(22),
+        asked_output_tokens: Some(23),
+        ideal_cached_tokens: Some(24),
+        shared_bytes: Some(25),
+        tool_calls: Some(26),
+        first_tool_call_ns: Some(27),
+        items: Some(28),
         ..fixtures::sample(9.0, 10.0, 11.0, 12)
     };
     let bare = Sample {
