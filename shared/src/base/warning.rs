@@ -39,6 +39,7 @@ keyword! {
         QueuedRequests = "queued_requests",
         PreemptedRequests = "preempted_requests",
         HiddenReasoning = "hidden_reasoning",
+        HeldToolCalls = "held_tool_calls",
         MissingAnswers = "missing_answers",
         BusyMachine = "busy_machine",
         BusyGpu = "busy_gpu",

@@ -15,3 +15,4 @@ pub mod status;
 pub mod stopping;
 pub mod tally;
 pub mod telemetry;
+pub mod turn;

@@ -20,6 +20,7 @@ use crate::{
         sample::ErrorKind,
         status::Status,
         stopping::Stopping,
+        turn::TurnFigures,
     },
     spec::{
         canary::CanaryResult,
@@ -82,6 +83,8 @@ pub struct JobResult {
     #[serde(default)]
     pub remeasured_rounds: u32,
     pub stopping: Option<Stopping>,
+    #[serde(default)]
+    pub turns: Vec<TurnFigures>,
 }
 
 /// How the questions of an `accuracy` workload were answered.
@@ -99,6 +102,13 @@ pub struct RequestCounts {
     pub errors: BTreeMap<ErrorKind, u64>,
     pub cut_off: u64,
     pub unsent: u64,
+    /// Only sessions can be abandoned, so JSON leaves out a count of 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub abandoned: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Token totals over the completed requests. A total is unknown if any request lacks that count.

@@ -5,7 +5,9 @@ use regatta_proto::v1;
 use super::{Wire, in_field};
 use crate::{
     base::{stats, text::Invalid, warning},
-    results::{imported, metrics::Figure, report, result, round, sample, stopping, telemetry},
+    results::{
+        imported, metrics::Figure, report, result, round, sample, stopping, telemetry, turn,
+    },
 };
 
 records! {
@@ -34,10 +36,13 @@ records! {
         ideal_cached_tokens, shared_bytes, tool_calls, first_tool_call_ns, items
     }
     imported::Imported => Imported { tool, file, digest, hardware, concurrency, settings, figures, notes }
-    result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent }
+    result::RequestCounts => RequestCounts { completed, failed, errors, cut_off, unsent, abandoned }
     result::Grades => Grades { counts, marks }
     result::TokenCounts => TokenCounts { input, output, cached }
     result::RoundFigures => RoundFigures { round, values }
+    turn::TurnFigures => TurnFigures {
+        turn, completed, failed, prompt_tokens, cache_hit_rate, ideal_cache_hit_rate, ttft_ms
+    }
     stopping::Stopping => Stopping { max_rounds, margin, looks, reason }
     stats::Distribution => Distribution { mean, p50, p90, p95, p99, min, max, count }
     stats::Interval => Interval { estimate, low, high }
@@ -74,7 +79,7 @@ job_result! {
     settings, rounds, status, reason, requests, tokens, metrics, intervals, sources, warnings,
     metrics_version, by_round, engine_facts, model_origin, model_recipe, hardware, replies, env,
     args, grades, canary, device, neighbours, model_shape, peak, gpus, lost_attempts, run,
-    measured_ms, quantization, void, imported, remeasured_rounds, stopping
+    measured_ms, quantization, void, imported, remeasured_rounds, stopping, turns
 }
 required!(result::JobResult => JobResult);
 

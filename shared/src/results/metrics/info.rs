@@ -28,6 +28,7 @@ keyword! {
         Seconds = "s",
         TokensPerSecond = "tok/s",
         RequestsPerSecond = "req/s",
+        ItemsPerSecond = "items/s",
         Requests = "requests",
         Bytes = "bytes",
         Watts = "W",

@@ -233,4 +233,20 @@ metrics! {
         aggregation: MeanOfRounds, source: Always(Source::Engine), also_for: &[Graded],
         definition: "How often in a round the engine stopped a request to free its KV cache.",
     }
+    CacheHitRate = "cache_hit_rate" {
+        label: "Cache hits", unit: Fraction, better: Some(Higher), is_speed: false,
+        aggregation: FromTotals, source: Always(Source::Engine), also_for: &[],
+        definition: "The share of all prompt tokens that the server took from its prefix cache.",
+    }
+    IdealCacheHitRate = "ideal_cache_hit_rate" {
+        label: "Ideal cache hits", unit: Fraction, better: None, is_speed: false,
+        aggregation: FromTotals, source: Always(Source::Client), also_for: &[],
+        definition: "The hit rate of a cache that starts each round empty and never forgets.",
+    }
+    ItemThroughput = "item_throughput_items_s" {
+        label: "Item rate", unit: ItemsPerSecond, better: Some(Higher), is_speed: true,
+        aggregation: FromTotals, source: Timer, also_for: &[],
+        definition: "The texts embedded or the documents ranked, divided by the length of the \
+                     round.",
+    }
 }

@@ -1,6 +1,8 @@
 //! Turns a job's samples, one round after another, into its figures and warnings.
 
+mod cache;
 mod checks;
+mod count;
 mod delivery_checks;
 mod grades;
 mod per_round;
@@ -10,6 +12,7 @@ mod speculation_tests;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod turns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,9 +20,8 @@ use std::{
 };
 
 use self::{
-    checks::Checks,
-    per_round::Flight,
-    totals::{Totals, add_count},
+    cache::IdealCache, checks::Checks, count::add_count, per_round::Flight, totals::Totals,
+    turns::Turns,
 };
 use crate::{
     base::{
@@ -40,14 +42,20 @@ use crate::{
     spec::{canary::CanaryResult, workload::Workload},
 };
 
-/// Call [`add`](Self::add) for each sample of a round, then [`end_round`](Self::end_round). After
-/// the last round, call [`finish`](Self::finish).
+/// The metrics that cannot pass 1, so their intervals must not either.
+const SHARES_OF_A_WHOLE: [Metric; 4] =
+    [Metric::DraftAcceptance, Metric::PeakKvCache, Metric::CacheHitRate, Metric::IdealCacheHitRate];
+
+/// Call [`add`](Self::add) for each sample of a round in their planned order, then
+/// [`end_round`](Self::end_round). After the last round, call [`finish`](Self::finish).
 pub struct Tally {
     workload: Workload,
     requests: RequestCounts,
     tokens: TokenCounts,
     checks: Checks,
     grades: Option<Grades>,
+    turns: Turns,
+    round_ideal: IdealCache,
     round_totals: Totals,
     round_flights: Vec<Flight>,
     job_totals: Totals,
@@ -63,6 +71,8 @@ impl Tally {
             requests: RequestCounts { completed: Some(0), failed: Some(0), ..Default::default() },
             tokens: TokenCounts { input: Some(0), output: Some(0), cached: Some(0) },
             checks: Checks::default(),
+            turns: Turns::default(),
+            round_ideal: IdealCache::default(),
             round_totals: Totals::default(),
             round_flights: Vec::new(),
             job_totals: Totals::default(),
@@ -79,8 +89,10 @@ impl Tally {
         if let Some(grades) = &mut self.grades {
             grades.add(sample);
         }
-        self.round_totals.add(sample, &self.workload);
-        self.job_totals.add(sample, &self.workload);
+        let ideal_tokens = self.round_ideal.tokens_of(sample);
+        self.turns.add(sample, ideal_tokens, &self.workload);
+        self.round_totals.add(sample, ideal_tokens, &self.workload);
+        self.job_totals.add(sample, ideal_tokens, &self.workload);
         if let Some(sent_ns) = sample.sent_ns {
             self.round_flights.push(Flight { sent_ns, ended_ns: sample.ended_ns.max(sent_ns) });
         }
@@ -102,6 +114,7 @@ impl Tally {
     pub fn end_round(&mut self, round: u32, mut report: RoundReport) {
         let mut totals = mem::take(&mut self.round_totals);
         let flights = mem::take(&mut self.round_flights);
+        self.round_ideal = IdealCache::default();
         let window_ns = per_round::window_ns(&flights).unwrap_or(0);
         totals.add_window(window_ns, report.gpus.len());
         self.job_totals.add_window(window_ns, report.gpus.len());
@@ -112,7 +125,9 @@ impl Tally {
             totals.add_drafts(drafted, accepted);
             self.job_totals.add_drafts(drafted, accepted);
         }
-        self.requests.unsent += u64::from(self.workload.requests).saturating_sub(totals.samples);
+        let unsent = u64::from(self.workload.requests).saturating_sub(totals.samples);
+        self.requests.unsent += unsent;
+        self.requests.abandoned += unsent.min(report.abandoned_requests.into());
 
         let kind = self.workload.info();
         let if_applicable = |(metric, value): (Metric, Option<f64>)| {
@@ -155,7 +170,7 @@ impl Tally {
                 result.intervals.insert(metric, interval);
             }
         }
-        for share in [Metric::DraftAcceptance, Metric::PeakKvCache] {
+        for share in SHARES_OF_A_WHOLE {
             if let Some(interval) = result.intervals.get_mut(&share) {
                 interval.high = interval.high.min(1.0);
             }
@@ -167,6 +182,7 @@ impl Tally {
         result.grades = if accuracy.is_some() { self.grades } else { None };
         result.rounds = self.by_round.len() as u32;
         result.by_round = self.by_round;
+        result.turns = self.turns.into_figures();
         result.tokens =
             if self.requests.completed > Some(0) { self.tokens } else { TokenCounts::default() };
         result.requests = self.requests;

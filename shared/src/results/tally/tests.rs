@@ -275,6 +275,8 @@ fn fully_measured(workload: Workload) -> JobResult {
             engine_prefill_ns: Some(50_000_000),
             engine_decode_ns: Some(800_000_000),
             grade: Some(Grade::Correct),
+            ideal_cached_tokens: Some(0),
+            items: Some(1),
             ..timed
         });
     }

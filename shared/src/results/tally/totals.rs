@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 
+use super::{cache::Hits, count::add_count};
 use crate::{
     base::stats::Distribution,
     results::{
@@ -28,6 +29,9 @@ pub(super) struct Totals {
     /// Unknown if any request lacks a count.
     input_tokens: Option<u64>,
     output_tokens: u64,
+    /// Unknown unless every completed request was a batch.
+    items: Option<u64>,
+    pub(super) hits: Hits,
     pub(super) draft_tokens: u64,
     accepted_draft_tokens: u64,
     completed: u64,
@@ -45,6 +49,8 @@ impl Default for Totals {
             chunk_gaps_us: Histogram::new(3).expect("three digits is a valid precision"),
             input_tokens: Some(0),
             output_tokens: 0,
+            items: Some(0),
+            hits: Hits::default(),
             draft_tokens: 0,
             accepted_draft_tokens: 0,
             completed: 0,
@@ -55,7 +61,8 @@ impl Default for Totals {
 }
 
 impl Totals {
-    pub(super) fn add(&mut self, sample: &Sample, workload: &Workload) {
+    /// A perfect cache would have held `ideal_tokens` of the prompt.
+    pub(super) fn add(&mut self, sample: &Sample, ideal_tokens: Option<u32>, workload: &Workload) {
         self.samples += 1;
         let in_flight = sample.sent_ns.map_or(0, |sent| sample.ended_ns.saturating_sub(sent));
         self.in_flight_ns += u128::from(in_flight);
@@ -65,6 +72,8 @@ impl Totals {
         match sample.error_kind {
             None => {
                 self.completed += 1;
+                self.hits.add(sample, ideal_tokens);
+                add_count(&mut self.items, sample.items);
                 let meets_limits = |limits| request::meets_limits(sample, limits, workload);
                 self.within_goodput_limits += u64::from(workload.goodput.is_some_and(meets_limits));
                 if let Some((drafted, accepted)) =
@@ -108,6 +117,9 @@ impl Totals {
         let mut figures = BTreeMap::from([
             (Metric::ThroughputPerGpu, self.per_second(tokens_per_gpu)),
             (Metric::DraftAcceptance, Figure::Value(acceptance)),
+            (Metric::CacheHitRate, Figure::Value(self.hits.rate())),
+            (Metric::IdealCacheHitRate, Figure::Value(self.hits.ideal_rate())),
+            (Metric::ItemThroughput, self.per_second(self.items.map(|items| items as f64))),
             (Metric::ChunkGap, Figure::Distribution(self.chunk_gaps_ms())),
             (Metric::InputThroughput, self.per_second(input_tokens)),
             (Metric::OutputThroughput, self.per_second(Some(self.output_tokens as f64))),
@@ -138,9 +150,4 @@ impl Totals {
         };
         Distribution::from_quantiles(self.chunk_gaps_us.len(), mean_ms, quantile_ms)
     }
-}
-
-/// Adds a count to a total. One unknown count makes the total unknown.
-pub(super) fn add_count(total: &mut Option<u64>, count: Option<u32>) {
-    *total = total.zip(count).map(|(total, count)| total + u64::from(count));
 }
