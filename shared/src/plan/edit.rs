@@ -8,7 +8,8 @@ use super::{launch, workload};
 use crate::base::text::{self, Invalid};
 
 /// The values of these keys are text, even if they look like numbers.
-const TEXT_KEYS: [&str; 6] = ["name", "prompt", "sha256", "version", "exact", "pattern"];
+const TEXT_KEYS: &[&str] =
+    &["name", "prompt", "sha256", "version", "release", "ref", "exact", "pattern"];
 const PATH_KEYS: [&str; 4] = ["model", "source", "dataset", "draft_model"];
 /// A plan's own keys are at most 6 deep, and the JSON in a canary's case may add a few levels.
 const MAX_KEY_PARTS: usize = 16;
@@ -166,9 +167,11 @@ impl Edit {
 /// that a result never carries another model's name.
 fn stale_keys(key: &str) -> &'static [&'static str] {
     match key {
-        "source" => &["name", "quantize", "sha256"],
+        "source" => {
+            &["name", "quantize", "sha256", "version", "release", "build", "image", "archive"]
+        }
         "dataset" | "prompt" => &["dataset", "prompt", "sha256"],
-        "version" | "build" | "image" | "archive" | "url" => launch::KEYS,
+        "version" | "release" | "build" | "image" | "archive" | "url" => launch::KEYS,
         _ => &[],
     }
 }

@@ -1,12 +1,15 @@
 //! A plan's `[[engine]]` sections, with their sweeps, variants and overrides.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use super::{Located, PlanError, launch, number_duplicates, table::Table};
 use crate::{
     base::{limits, text},
     spec::{
-        engine::{Engine, Override, Variables, arguments, check_variable},
+        engine::{
+            Engine, Launch, Override, Variables, arguments, check_variable,
+            source::{BASE_SUFFIX, check_cmake_option},
+        },
         engine_kind::{EngineKind, PrivateKind},
         settings::{self, Setting, Settings},
         speculation,
@@ -26,10 +29,11 @@ struct Accepted<'a> {
     settings: &'a [Setting],
 }
 
-/// One combination of a section's swept settings, variables and arguments.
+/// One combination of a section's swept settings, variables, options and arguments.
 struct Choice {
     settings: Settings,
     env: Variables,
+    cmake: Variables,
     args: Vec<String>,
     /// The values that the sweep chose, such as `threads=8`.
     swept: Vec<String>,
@@ -44,8 +48,10 @@ pub(super) fn read_all(
         unswept.allow(&[KEYS, launch::KEYS].concat())?;
         let kind = kind_of(unswept, catalog)?;
         let build_is_swept = launch::KEYS.iter().any(|key| unswept.sweeps(key));
-        for section in unswept.sweep(&["version", "build", "image"])? {
-            engines.extend(read(&section, kind, build_is_swept)?);
+        let with_base = unswept.flag("with_base")? == Some(true);
+        for section in unswept.sweep(&["version", "release", "build", "image", "ref"])? {
+            let of_section = read(&section, kind, build_is_swept || with_base)?;
+            engines.extend(if with_base { add_bases(of_section, &section)? } else { of_section });
             if engines.len() > limits::JOBS {
                 return Err(section.place("settings").error("this sweep makes too many jobs"));
             }
@@ -57,6 +63,28 @@ pub(super) fn read_all(
     }
     number_duplicates(engines.iter_mut().map(|engine| &mut engine.value.label).collect());
     Ok(engines)
+}
+
+/// Puts before each build from source the same engine at the commit where its ref branched off.
+fn add_bases(
+    engines: Vec<Located<Engine>>,
+    section: &Table<'_>,
+) -> Result<Vec<Located<Engine>>, PlanError> {
+    if !section.has("source") {
+        return Err(section.place("with_base").error("`with_base` needs a `source`"));
+    }
+    let mut all = Vec::new();
+    for engine in engines {
+        let mut base = Located { value: engine.value.clone(), span: engine.span.clone() };
+        if let Launch::Source(source) = &mut base.value.launch {
+            let reference = source.reference.as_deref().unwrap_or("HEAD");
+            source.reference = Some(format!("{reference}{BASE_SUFFIX}"));
+            base.value.label.push_str(" base");
+            all.push(base);
+        }
+        all.push(engine);
+    }
+    Ok(all)
 }
 
 fn kind_of<'a>(
@@ -115,7 +143,7 @@ fn read(
         }
     };
     let name = section.name()?.unwrap_or_else(|| kind.name.to_owned());
-    let launch = launch::private(section, accepted.private)?.unwrap_or(default_launch);
+    let launch = launch::private(section, section, accepted.private)?.unwrap_or(default_launch);
     let choices = accepted.choices(section)?;
     let mut overrides = accepted.overrides(section)?;
     let swept_keys = swept_keys(section, &choices)?;
@@ -123,47 +151,54 @@ fn read(
     let variant_sections = section.any_sections("variant")?;
     let variants: Vec<_> = variant_sections
         .iter()
-        .map(|variant| accepted.variant(variant))
+        .map(|variant| accepted.variant(variant, section))
         .collect::<Result<_, _>>()?;
     if choices.len() * (1 + variants.len()) > limits::JOBS {
         return Err(section.place("variant").error("with the sweep, this makes too many jobs"));
     }
 
     let mut engines = Vec::new();
-    for Choice { settings, env, args, swept } in choices {
+    for Choice { settings, env, cmake, args, swept } in choices {
         let swept = [&section.swept[..], &swept].concat();
         let label = |name: &String| [std::slice::from_ref(name), &swept].concat().join(" ");
         let base = Engine {
             label: label(&name),
             settings,
             env,
+            cmake,
             args,
             overrides: overrides.clone(),
             abilities: accepted.private.map(|private| private.abilities).unwrap_or_default(),
             ..Engine::new(kind.name, launch.clone())
         };
         accepted.check(&base, section)?;
-        engines.push(Located { value: base.clone(), span: section.place("version").span });
+        engines.push(Located { value: base.clone(), span: place_of_build(section)? });
         for ((name, change), variant) in variants.iter().zip(&variant_sections) {
             let mut engine = Engine { label: label(name), ..base.clone() };
             engine.apply(change);
             let varies = |key: &str| {
                 change.env.contains_key(key)
+                    || change.cmake.contains_key(key)
                     || change.settings.keys().any(|setting| setting.as_str() == key)
                     || arguments::flag_names(&change.args).any(|flag| flag == key)
             };
             drop_conflicting_overrides(&mut engine.overrides, change.launch.is_some(), varies);
             accepted.check(&engine, variant)?;
-            engines.push(Located { value: engine, span: variant.place("version").span });
+            engines.push(Located { value: engine, span: place_of_build(variant)? });
         }
     }
     Ok(engines)
 }
 
-/// The settings, variables and flags whose values a sweep chooses.
+/// Where freezing points if it cannot find the build.
+fn place_of_build(section: &Table<'_>) -> Result<Range<usize>, PlanError> {
+    Ok(section.place(launch::chosen_by(section)?.unwrap_or("version")).span)
+}
+
+/// The settings, variables, options and flags whose values a sweep chooses.
 fn swept_keys(section: &Table<'_>, choices: &[Choice]) -> Result<BTreeSet<String>, PlanError> {
     let mut keys = BTreeSet::new();
-    for table in [section.table("settings")?, section.table("env")?] {
+    for table in [section.table("settings")?, section.table("env")?, section.table("cmake")?] {
         let swept = table.keys().filter(|key| table.sweeps(key.value));
         keys.extend(swept.map(|key| key.value.to_owned()));
     }
@@ -171,6 +206,29 @@ fn swept_keys(section: &Table<'_>, choices: &[Choice]) -> Result<BTreeSet<String
         keys.extend(choices.iter().flat_map(|choice| arguments::flag_names(&choice.args)));
     }
     Ok(keys)
+}
+
+fn sweep_every_key<'a>(table: &Table<'a>) -> Result<Vec<Table<'a>>, PlanError> {
+    table.sweep(&Vec::from_iter(table.keys().map(|name| name.value)))
+}
+
+/// Writes `true` and `false` as CMake's own manual does, so that one option has one spelling.
+fn cmake_options(table: &Table<'_>, has_source: bool) -> Result<Variables, PlanError> {
+    let mut options = Variables::new();
+    for name in table.keys() {
+        if !has_source {
+            return Err(name.error("CMake options need a `source` to build"));
+        }
+        let word = table.word(name.value)?.map(|word| word.value).unwrap_or_default();
+        let value = match word.to_lowercase().as_str() {
+            "true" | "on" => "ON".to_owned(),
+            "false" | "off" => "OFF".to_owned(),
+            _ => word,
+        };
+        check_cmake_option(name.value, &value).map_err(|invalid| name.error(invalid))?;
+        options.insert(name.value.to_owned(), value);
+    }
+    Ok(options)
 }
 
 fn label_for_args(args: &[String]) -> String {
@@ -190,6 +248,7 @@ fn drop_conflicting_overrides(
         }
         change.settings.retain(|setting, _| !is_chosen(setting.as_str()));
         change.env.retain(|name, _| !is_chosen(name));
+        change.cmake.retain(|name, _| !is_chosen(name));
         arguments::remove_flags(&mut change.args, &is_chosen);
     }
 }
@@ -197,24 +256,27 @@ fn drop_conflicting_overrides(
 impl Accepted<'_> {
     fn choices(self, section: &Table<'_>) -> Result<Vec<Choice>, PlanError> {
         let all_settings = section.table("settings")?.sweep(Setting::WORDS)?;
-        let env = section.table("env")?;
-        let all_envs = env.sweep(&Vec::from_iter(env.keys().map(|name| name.value)))?;
+        let all_envs = sweep_every_key(&section.table("env")?)?;
+        let all_options = sweep_every_key(&section.table("cmake")?)?;
         let all_args = self.args(section)?;
-        if all_settings.len() * all_envs.len() * all_args.len() > limits::JOBS {
+        if all_settings.len() * all_envs.len() * all_options.len() * all_args.len() > limits::JOBS {
             return Err(section.place("settings").error("this sweep makes too many jobs"));
         }
         let mut choices = Vec::new();
         for settings in &all_settings {
             for env in &all_envs {
-                for args in &all_args {
-                    let mut swept = [&settings.swept[..], &env.swept].concat();
-                    swept.extend((all_args.len() > 1).then(|| label_for_args(args)));
-                    choices.push(Choice {
-                        settings: self.settings(settings)?,
-                        env: self.env(env)?,
-                        args: args.clone(),
-                        swept,
-                    });
+                for options in &all_options {
+                    for args in &all_args {
+                        let mut swept = [&settings.swept[..], &env.swept, &options.swept].concat();
+                        swept.extend((all_args.len() > 1).then(|| label_for_args(args)));
+                        choices.push(Choice {
+                            settings: self.settings(settings)?,
+                            env: self.env(env)?,
+                            cmake: cmake_options(options, section.has("source"))?,
+                            args: args.clone(),
+                            swept,
+                        });
+                    }
                 }
             }
         }
@@ -284,41 +346,56 @@ impl Accepted<'_> {
         Ok(env)
     }
 
-    fn change(self, section: &Table<'_>, extra_key: &str) -> Result<Override, PlanError> {
-        section.allow(&[&[extra_key, "settings", "env", "args"], launch::KEYS].concat())?;
+    /// Reads a variant or an override of the section `engine`.
+    fn change(
+        self,
+        section: &Table<'_>,
+        engine: &Table<'_>,
+        extra_key: &str,
+    ) -> Result<Override, PlanError> {
+        let mut keys = [&[extra_key, "settings", "env", "args"], launch::KEYS].concat();
+        keys.retain(|key| *key != "with_base");
+        section.allow(&keys)?;
+        let has_source = section.has("source") || engine.has("source");
         let Ok([args]) = <[_; 1]>::try_from(self.args(section)?) else {
             return Err(section.place("args").error("only an [[engine]] itself can sweep `args`"));
         };
         Ok(Override {
             agents: section.selectors()?,
-            launch: launch::private(section, self.private)?,
+            launch: launch::private(section, engine, self.private)?,
             settings: self.settings(&section.table("settings")?)?,
             env: self.env(&section.table("env")?)?,
+            cmake: cmake_options(&section.table("cmake")?, has_source)?,
             args,
         })
     }
 
-    fn overrides(self, section: &Table<'_>) -> Result<Vec<Override>, PlanError> {
-        let read = |section: &Table<'_>| match self.change(section, "agents")? {
+    fn overrides(self, engine: &Table<'_>) -> Result<Vec<Override>, PlanError> {
+        let read = |section: &Table<'_>| match self.change(section, engine, "agents")? {
             change if change.agents.is_empty() => Err(section
                 .place("agents")
                 .error("an override needs `agents`, such as \"gpu=h100\"")),
             change => Ok(change),
         };
-        section.any_sections("override")?.iter().map(read).collect()
+        engine.any_sections("override")?.iter().map(read).collect()
     }
 
     /// Reads a variant's name and the one change that the variant makes.
-    fn variant(self, section: &Table<'_>) -> Result<(String, Override), PlanError> {
-        let change = self.change(section, "name")?;
+    fn variant(
+        self,
+        section: &Table<'_>,
+        engine: &Table<'_>,
+    ) -> Result<(String, Override), PlanError> {
+        let change = self.change(section, engine, "name")?;
         let count = usize::from(change.launch.is_some())
             + change.settings.len()
             + change.env.len()
+            + change.cmake.len()
             + usize::from(!change.args.is_empty());
         if count != 1 {
             return Err(section.place("name").error(format!(
-                "a variant changes one setting, one variable, `args` or the build, and this \
-                 changes {count} things; for more, write another [[engine]]"
+                "a variant changes one setting, one variable, one CMake option, `args` or the \
+                 build, and this changes {count} things; for more, write another [[engine]]"
             )));
         }
         let default_name = match launch::chosen_by(section)? {
@@ -326,6 +403,7 @@ impl Accepted<'_> {
                 format!("{key}={}", section.word(key)?.map(|word| word.value).unwrap_or_default())
             }
             None if !change.args.is_empty() => label_for_args(&change.args),
+            None if !change.cmake.is_empty() => settings::describe(&change.cmake),
             None => settings::describe(&change.settings) + &settings::describe(&change.env),
         };
         Ok((section.name()?.unwrap_or(default_name), change))

@@ -3,19 +3,42 @@
 use super::{Located, PlanError, table::Table};
 use crate::{
     base::{text::Invalid, url::parse_url},
-    spec::{engine::Launch, engine_kind::PrivateKind},
+    spec::{
+        engine::{
+            Launch,
+            release::{Release, check_tag},
+            source::{self, Source},
+        },
+        engine_kind::PrivateKind,
+    },
 };
 
 /// Freezing replaces this version with the newest one in the package registry.
 pub const LATEST: &str = "latest";
 const INSTALLED: &str = "installed";
 
-/// A section may have only one of the first four keys. `sha256` goes with `archive`.
-pub(super) const KEYS: &[&str] = &["version", "build", "image", "archive", "sha256"];
+/// A section may have only one of the first six keys. `sha256` goes with `archive`, and the rest
+/// with `source`.
+pub(super) const KEYS: &[&str] = &[
+    "version",
+    "release",
+    "build",
+    "image",
+    "archive",
+    "source",
+    "sha256",
+    "ref",
+    "cmake",
+    "with_base",
+];
 
 /// The one key that chooses the build, if there is one.
 pub(super) fn chosen_by(section: &Table<'_>) -> Result<Option<&'static str>, PlanError> {
-    let mut given = KEYS[..4].iter().copied().filter(|key| section.has(key));
+    // A `ref` can stand for its `source`, which a variant or an override takes from its engine.
+    let keys = KEYS[..6]
+        .iter()
+        .map(|key| if *key == "source" && section.has("ref") { "ref" } else { *key });
+    let mut given = keys.filter(|key| section.has(key));
     match (given.next(), given.next()) {
         (Some(first), Some(second)) => {
             Err(section.place(second).error(format!("give `{first}` or `{second}`, not both")))
@@ -32,9 +55,11 @@ pub(super) fn default_package(kind: PrivateKind) -> Launch {
     Launch::Package { version: kind.version.to_owned(), platforms, pinned: false }
 }
 
-/// The build that a section asks for, if it asks for one.
+/// The build that a section asks for, if it asks for one. `engine` is the `[[engine]]` section that
+/// the section is, or belongs to.
 pub(super) fn private(
     section: &Table<'_>,
+    engine: &Table<'_>,
     kind: Option<PrivateKind>,
 ) -> Result<Option<Launch>, PlanError> {
     let Some(key) = chosen_by(section)? else { return Ok(None) };
@@ -46,6 +71,17 @@ pub(super) fn private(
     let word = given.value.trim().to_owned();
     let launch = match (key, section.parsed("sha256")?) {
         ("version", _) => version(&word.to_lowercase(), kind),
+        ("source" | "ref", _) if kind.build.cmake.is_none() => {
+            return Err(given.error("only llama-cpp can be built from a `source`"));
+        }
+        ("source" | "ref", _) => return Ok(Some(Launch::Source(read_source(section, engine)?))),
+        ("release", _) if kind.build.releases.is_none() => {
+            return Err(given.error("only llama-cpp and ollama have a `release`; use `version`"));
+        }
+        ("release", _) => {
+            check_tag(&word).map_err(|invalid| given.error(invalid))?;
+            Launch::Release(Release { tag: word.to_lowercase(), ..Release::default() })
+        }
         ("build", _) => Launch::Registered { name: word },
         _ if !kind.has_releases => {
             return Err(given.error(format!("only llama-cpp can come from an `{key}`")));
@@ -57,6 +93,26 @@ pub(super) fn private(
         launch.check().map_err(|invalid| given.error(invalid))?;
     }
     Ok(Some(launch))
+}
+
+/// Freezing makes a folder's path absolute, and finds the commit.
+fn read_source(section: &Table<'_>, engine: &Table<'_>) -> Result<Source, PlanError> {
+    let missing = || section.place("ref").error("a `ref` needs a `source`: a git URL or a folder");
+    let given = section.text("source")?.or(engine.text("source")?).ok_or_else(missing)?;
+    let repository = given.value.trim();
+    if repository.is_empty() || !source::is_folder(repository) {
+        source::check_repository(repository).map_err(|invalid| given.error(invalid))?;
+    }
+    let standard = |written: &String| {
+        let reference = source::standard_ref(written);
+        source::check_ref(&reference).map(|()| reference)
+    };
+    let reference = section.word("ref")?.map(|written| written.try_map(standard)).transpose()?;
+    Ok(Source {
+        repository: repository.to_owned(),
+        reference: reference.map(|reference| reference.value),
+        ..Source::default()
+    })
 }
 
 /// Only the default version's platforms are known here. Freezing looks up those of other versions.

@@ -54,6 +54,8 @@ pub fn offered(engines: &[EngineKind]) -> Vec<String> {
             if private.has_releases {
                 launches.extend(["archive", "image"]);
             }
+            launches.extend(private.build.releases.map(|_| "release"));
+            launches.extend(private.build.cmake.map(|_| "source"));
             settings.extend(private.settings);
             words.extend(private.build.takes_args.then(|| args_word(engine.name)));
         }
@@ -76,6 +78,8 @@ pub(super) fn needed(engine: &Engine, workload: &Workload, devices: &Devices) ->
         Launch::Archive { .. } => "archive",
         Launch::Image { .. } => "image",
         Launch::Existing { .. } => "url",
+        Launch::Release(_) => "release",
+        Launch::Source(_) => "source",
     };
     let mut words = needed_for_workload(workload);
     words.push(launch_word(&engine.kind, launch));
@@ -127,6 +131,8 @@ fn describe(word: &str) -> String {
         ["workload", kind] => format!("run a `{kind}` workload"),
         [engine, "setting", setting] => format!("give {engine} the setting `{setting}`"),
         [engine, "args"] => format!("pass `args` to {engine}"),
+        [engine, "launch", "source"] => format!("build {engine} from source"),
+        [engine, "launch", "release"] => format!("run {engine} from a `release`"),
         [engine, "launch", launch] => format!("run {engine} from this source ({launch})"),
         _ => format!("do `{word}`"),
     }

@@ -178,6 +178,8 @@ fn build_on(agent: &Agent, engine: &Engine) -> Option<String> {
         Launch::Registered { name } => Some(format!("{name} (the agent's own)")),
         Launch::Archive { url, .. } => url.rsplit('/').next().map(str::to_owned),
         Launch::Image { reference } => Some(reference.clone()),
+        Launch::Release(release) => Some(release.tag.clone()),
+        Launch::Source(source) => Some(format!("{} (from source)", source.revision())),
         Launch::Installed => {
             let build = inventory.installed.iter().find(|build| build.engine == engine.kind)?;
             Some(format!("{} (on the PATH)", build.version))

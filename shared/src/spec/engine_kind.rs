@@ -1,8 +1,11 @@
 //! The facts that each engine's adapter declares, so that other code need not know any engine by name.
 
 use super::{
-    engine::{Abilities, Engine},
-    model::Format,
+    engine::{
+        Abilities, Engine,
+        release::{Backend, ReleaseBuild},
+    },
+    model::{Format, ModelFile},
     settings::Setting,
 };
 use crate::{base::text::Invalid, fleet::agent::Flavour};
@@ -76,6 +79,42 @@ pub struct BuildInfo {
     /// Refuses the flags and variables that would undo a guarantee, and the settings that the
     /// engine cannot honour together. Both the plan's parser and the agent call it.
     pub check: fn(&Engine) -> Result<(), Invalid>,
+    /// Absent if the engine's project publishes no builds on GitHub.
+    pub releases: Option<&'static ReleaseInfo>,
+    /// Absent if agents cannot build the engine from source.
+    pub cmake: Option<&'static CmakeInfo>,
+}
+
+/// The releases that an engine's project publishes on GitHub.
+#[derive(Debug)]
+pub struct ReleaseInfo {
+    /// Such as `ggml-org/llama.cpp`.
+    pub repository: &'static str,
+    /// The release that a plan gets if it names no build.
+    pub tag: &'static str,
+    /// Sorts a release's assets into builds, and leaves out the assets that no agent can use.
+    pub builds: fn(assets: &[ModelFile]) -> Vec<ReleaseBuild>,
+    /// Whether the package is as fast on a CPU, so that by default only a GPU gets the release.
+    pub only_for_gpus: bool,
+    /// The arguments with which the server program only prints, to prove that it runs.
+    pub probe: &'static [&'static str],
+    /// Whether what that printed leaves it possible that the build can use a GPU.
+    pub may_see_gpu: fn(output: &str) -> bool,
+}
+
+/// How CMake builds an engine.
+#[derive(Debug)]
+pub struct CmakeInfo {
+    /// The programs to build. They appear in the build's folder `bin`.
+    pub targets: &'static [&'static str],
+    /// The options of every build, unless the plan gives them other values.
+    pub options: &'static [(&'static str, &'static str)],
+    /// The option that turns each GPU back end on.
+    pub backends: &'static [(Backend, &'static str)],
+    /// The option that tells the build which commit it is.
+    pub commit_option: &'static str,
+    /// The options that only choose among the source's own code. A final `*` stands for any ending.
+    pub own_options: &'static [&'static str],
 }
 
 impl BuildInfo {
@@ -91,6 +130,8 @@ impl BuildInfo {
         parse_error: None,
         takes_args: false,
         check: |_| Ok(()),
+        releases: None,
+        cmake: None,
     };
 }
 

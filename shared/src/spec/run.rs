@@ -111,9 +111,10 @@ impl RunSpec {
         self.workloads.iter().filter_map(|workload| workload.prompts.artifact())
     }
 
-    /// The artifacts that hold the run's local model files.
+    /// The artifacts that hold the run's local model files, and the snapshots of its sources.
     pub fn model_artifacts(&self) -> impl Iterator<Item = Digest> {
-        self.model_files().filter_map(ModelFile::artifact)
+        let build_files = self.engines.iter().flat_map(Engine::build_files);
+        self.model_files().chain(build_files).filter_map(ModelFile::artifact)
     }
 
     /// Every file of a model that an agent may need for the run.

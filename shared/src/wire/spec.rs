@@ -37,9 +37,13 @@ records! {
     }
     model::Recipe => Recipe { quantize, pre_tokenizer, tools }
     engine::Engine => Engine {
-        kind, label, launch, settings, abilities, env, overrides, args, draft_models
+        kind, label, launch, settings, abilities, env, overrides, args, draft_models, cmake,
+        preferred_release
     }
-    engine::Override => Override { agents, launch, settings, env, args }
+    engine::Override => Override { agents, launch, settings, env, args, cmake }
+    engine::release::Release => Release { tag, builds, unavailable }
+    engine::release::ReleaseBuild => ReleaseBuild { name, platform, backend, cuda_major, archives }
+    engine::source::Source => EngineSource { repository, reference, commit, snapshot, modified }
     engine::Abilities => Abilities { format, split_files, cache_off, native, native_depth }
     engine::EngineFacts => EngineFacts {
         build, version, commit, cpu_features, device, settings, served_model, command, server,
@@ -70,6 +74,8 @@ impl Wire<v1::Launch> for Launch {
                 launch::Kind::Archive(launch::Archive { url, digest: digest.to_string() })
             }
             Self::Image { reference } => launch::Kind::Image(launch::Image { reference }),
+            Self::Release(release) => launch::Kind::Release(release.into_wire()),
+            Self::Source(source) => launch::Kind::Source(source.into_wire()),
             Self::Installed => launch::Kind::Installed(launch::Installed {}),
             Self::Existing { url, api_key_env } => {
                 launch::Kind::Existing(launch::Existing { url, api_key_env })
@@ -95,6 +101,8 @@ impl Wire<v1::Launch> for Launch {
             launch::Kind::Image(image) => {
                 Self::Image { reference: Wire::from_wire(image.reference)? }
             }
+            launch::Kind::Release(release) => Self::Release(Wire::from_wire(release)?),
+            launch::Kind::Source(source) => Self::Source(Wire::from_wire(source)?),
             launch::Kind::Installed(_) => Self::Installed,
             launch::Kind::Existing(existing) => Self::Existing {
                 url: Wire::from_wire(existing.url)?,

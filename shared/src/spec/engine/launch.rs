@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{release::Release, source::Source};
 use crate::{
     base::{digest::Digest, text::Invalid, url::parse_url},
     fleet::agent::check_word,
@@ -17,6 +18,8 @@ pub enum Launch {
     Archive { url: String, digest: Digest },
     Image { reference: String },
     Existing { url: String, api_key_env: Option<String> },
+    Release(Release),
+    Source(Source),
 }
 
 impl Launch {
@@ -26,6 +29,8 @@ impl Launch {
         match self {
             Self::Package { version, .. } => check_version(version),
             Self::Installed => Ok(()),
+            Self::Release(release) => release.check(),
+            Self::Source(source) => source.check(),
             Self::Registered { name } => check_word(name),
             Self::Archive { url, .. } | Self::Existing { url, .. } => parse_url(url).map(drop),
             Self::Image { reference } => {

@@ -4,11 +4,14 @@
 pub mod arguments;
 mod facts;
 mod launch;
+pub mod release;
+pub mod source;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::release::Release;
 pub use self::{
     facts::EngineFacts,
     launch::{Launch, check_version},
@@ -43,6 +46,12 @@ pub struct Engine {
     /// The files for each value of the setting `draft_model`, here or in an override.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub draft_models: BTreeMap<String, ModelSource>,
+    /// The options for a build from source.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cmake: Variables,
+    /// The release that agents try before a package whose version the plan did not pin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred_release: Option<Release>,
 }
 
 /// Changes to an engine that apply only on the agents that match a selector in `agents`.
@@ -54,6 +63,8 @@ pub struct Override {
     pub env: Variables,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cmake: Variables,
 }
 
 impl Engine {
@@ -69,6 +80,8 @@ impl Engine {
             abilities: Abilities::default(),
             args: Vec::new(),
             draft_models: BTreeMap::new(),
+            cmake: Variables::new(),
+            preferred_release: None,
         }
     }
 
@@ -81,12 +94,16 @@ impl Engine {
                 engine.apply(change);
             }
         }
-        engine.drop_unused();
         let registered = agent.inventory.registered.iter().find(|build| build.engine == self.kind);
         if let (Launch::Package { pinned: false, .. }, Some(registered)) =
             (&engine.launch, registered)
         {
             engine.launch = Launch::Registered { name: registered.name.clone() };
+        }
+        engine.drop_unused();
+        // Each job stores its engine, so the builds for other platforms are left out.
+        if let Some(release) = &mut engine.preferred_release {
+            release.builds.retain(|build| build.platform == agent.inventory.platform);
         }
         engine
     }
@@ -95,6 +112,7 @@ impl Engine {
         self.launch = change.launch.as_ref().unwrap_or(&self.launch).clone();
         self.settings.extend(change.settings.clone());
         self.env.extend(change.env.clone());
+        self.cmake.extend(change.cmake.clone());
         arguments::merge(&mut self.args, &change.args);
     }
 
@@ -120,6 +138,31 @@ impl Engine {
         speculation::drop_unused(&mut self.settings);
         let name = Setting::DraftModel.word_in(&self.settings);
         self.draft_models.retain(|other, _| Some(other.as_str()) == name);
+        if !matches!(self.launch, Launch::Source(_)) {
+            self.cmake.clear();
+        }
+        if !matches!(self.launch, Launch::Package { pinned: false, .. }) {
+            self.preferred_release = None;
+        }
+    }
+
+    /// The engine's own launch, and those of its overrides.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        let others = self.overrides.iter().filter_map(|change| change.launch.as_ref());
+        std::iter::once(&self.launch).chain(others)
+    }
+
+    /// The archives of the engine's releases, and the snapshots of its source.
+    pub fn build_files(&self) -> Vec<&ModelFile> {
+        let mut files = Vec::from_iter(self.preferred_release.iter().flat_map(Release::archives));
+        for launch in self.launches() {
+            match launch {
+                Launch::Release(release) => files.extend(release.archives()),
+                Launch::Source(source) => files.extend(&source.snapshot),
+                _ => {}
+            }
+        }
+        files
     }
 
     pub fn launches_mut(&mut self) -> impl Iterator<Item = &mut Launch> {
@@ -142,9 +185,12 @@ impl Engine {
         for change in &self.overrides {
             check_configuration(change.launch.as_ref(), &change.settings, &change.env)?;
             arguments::check(&change.args)?;
+            check_cmake(&change.cmake)?;
         }
         check_configuration(Some(&self.launch), &self.settings, &self.env)?;
         arguments::check(&self.args)?;
+        check_cmake(&self.cmake)?;
+        self.preferred_release.iter().try_for_each(Release::check)?;
         speculation::check(&self.settings)?;
         self.check_draft_models()
     }
@@ -177,6 +223,11 @@ fn check_configuration(
     }
     within("the number of variables", env.len(), &(0..=limits::VARIABLES))?;
     env.iter().try_for_each(|(name, value)| check_variable(name, value))
+}
+
+fn check_cmake(options: &Variables) -> Result<(), Invalid> {
+    within("the number of CMake options", options.len(), &(0..=limits::VARIABLES))?;
+    options.iter().try_for_each(|(name, value)| source::check_cmake_option(name, value))
 }
 
 impl Model {
