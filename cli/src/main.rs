@@ -33,6 +33,8 @@ fn main() -> ExitCode {
     };
     // Engines inherit this limit, which starts at 256 on macOS. A load that needs more says so.
     let _ = regatta_host::socket::allow_open_files(OPEN_FILES);
+    // This comes before the runtime starts, so that every thread and engine inherits the affinity.
+    regatta_host::Host::this().keep_to_slurm_allocation();
     regatta_load::install_tls_provider();
     start_logging(&cli);
     run(cli).unwrap_or_else(failure::report)

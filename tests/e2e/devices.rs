@@ -23,7 +23,7 @@ pub(crate) fn with_two_gpus(user: User) -> User {
     let user = user
         .with("LD_LIBRARY_PATH", &folder)
         .with("FAKE_NVML", &folder)
-        .with("CUDA_VISIBLE_DEVICES", "inherited");
+        .with("CUDA_VISIBLE_DEVICES", "1,0");
     let user = user.with("REAL", llama_cpp().join("llama-server").to_str().unwrap());
     user.write_program("cuda/llama-server", BUILD).run("engine add cuda cuda").exits(0);
     user

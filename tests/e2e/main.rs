@@ -14,6 +14,7 @@ mod script;
 mod scripted;
 
 mod accuracy;
+mod allocations;
 mod api_keys;
 mod archives;
 mod bad_input;

@@ -1,7 +1,8 @@
-//! Access to a machine's files, programs and NVIDIA library.
+//! Access to a machine's files, programs, environment variables and NVIDIA library.
 
 use std::{
-    ffi::OsString,
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
     fs,
     io::{self, Read as _},
     path::{Path, PathBuf},
@@ -23,6 +24,7 @@ pub struct Host {
     pub(crate) os: &'static str,
     pub(crate) arch: &'static str,
     nvml: OsString,
+    variables: BTreeMap<OsString, OsString>,
 }
 
 impl Host {
@@ -32,12 +34,24 @@ impl Host {
             os: std::env::consts::OS,
             arch: std::env::consts::ARCH,
             nvml: "libnvidia-ml.so.1".into(),
+            variables: std::env::vars_os().collect(),
         }
     }
 
     /// A machine whose file system is the folder `root`. NVML is loaded from the top of the folder.
     pub fn in_folder(root: &Path, os: &'static str, arch: &'static str) -> Self {
-        Self { root: root.to_owned(), os, arch, nvml: root.join("libnvidia-ml.so.1").into() }
+        let nvml = root.join("libnvidia-ml.so.1").into();
+        Self { root: root.to_owned(), os, arch, nvml, variables: BTreeMap::new() }
+    }
+
+    /// The same machine, as a process with this environment variable sees it.
+    pub fn with_variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(OsStr::new(name))?.to_str()
     }
 
     pub(crate) fn is_mac(&self) -> bool {

@@ -84,7 +84,7 @@ impl Host {
     }
 
     /// The GPU's index among the GPU nodes of ROCm's topology.
-    fn rocm_index(&self, gpu: &Accelerator) -> Option<usize> {
+    pub(crate) fn rocm_index(&self, gpu: &Accelerator) -> Option<usize> {
         let render = self.list(self.pci_folder(&gpu.id).join("drm"), "renderD").pop()?;
         let minor: u64 = name_of(&render).trim_start_matches("renderD").parse().ok()?;
         let mut nodes = self.list("sys/class/kfd/kfd/topology/nodes", "");

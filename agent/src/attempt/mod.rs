@@ -149,7 +149,9 @@ async fn open_workspace(
         cache: machine.cache.clone(),
         folder: TempDir::new_in(&group.lock.folder)?,
         hardware: group.hardware.clone(),
-        is_confined: devices.is_pinned() || !machine.excluded_devices.is_empty(),
+        is_confined: devices.is_pinned()
+            || !machine.excluded_devices.is_empty()
+            || regatta_host::has_withheld_gpus(&group.hardware),
         devices,
         limits: MemoryLimits {
             reserve_bytes: machine.reserve_bytes(&group.hardware),

@@ -1,4 +1,5 @@
-//! Probes a Linux machine's CPU, memory, hypervisor and container.
+//! Probes a Linux machine's CPU, memory, hypervisor and container. Of the cores, it counts only
+//! those that this process was given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +8,9 @@ use regatta_shared::fleet::hardware::{Container, Hardware};
 use super::{FEATURES, known};
 use crate::{
     cgroup::Cgroups,
+    cpu_set::CpuSet,
     fields::{amount, field},
-    host::Host,
+    host::{Host, name_of},
 };
 
 /// The names of Arm's own cores, by part number. On Arm, `/proc/cpuinfo` gives only the number.
@@ -43,20 +45,24 @@ pub(super) fn probe(host: &Host, hardware: &mut Hardware) {
     let read =
         |path: &str| host.try_read(path).map_err(|error| format!("cannot read /{path}: {error}"));
     let cpuinfo = known(hardware, "cpu", read("proc/cpuinfo")).unwrap_or_default();
-    let cores: Vec<_> =
-        cpuinfo.split("\n\n").filter(|core| field(core, "processor").is_some()).collect();
+    let given = host.given_cpus();
+    let is_given = |cpu: &str| given.as_ref().is_none_or(|given| given.has(cpu));
+    let cores: Vec<_> = cpuinfo
+        .split("\n\n")
+        .filter(|core| field(core, "processor").is_some_and(is_given))
+        .collect();
     let flags: BTreeSet<_> = field(&cpuinfo, "flags")
         .or(field(&cpuinfo, "Features"))
         .unwrap_or_default()
         .split(' ')
         .collect();
 
-    let kinds = core_kinds(host, &cores);
+    let kinds = core_kinds(host, &cores, given.as_ref());
     let name_from_kinds =
         (!kinds.is_empty()).then(|| kinds.keys().cloned().collect::<Vec<_>>().join(" + "));
     let model = field(&cpuinfo, "model name").map(str::to_owned).or(name_from_kinds);
     hardware.cpu.model = known(hardware, "cpu.model", model.ok_or("the kernel does not name it"));
-    hardware.cpu.logical_cores = cores.len() as u32;
+    hardware.cpu.logical_cores = given.as_ref().map_or(cores.len() as u32, CpuSet::count);
     hardware.cpu.features = FEATURES
         .iter()
         .filter(|(_, flag, _)| flags.contains(flag))
@@ -68,6 +74,7 @@ pub(super) fn probe(host: &Host, hardware: &mut Hardware) {
     let cpus = host.list("sys/devices/system/cpu", "cpu");
     let siblings: BTreeSet<_> = cpus
         .iter()
+        .filter(|cpu| is_given(name_of(cpu)))
         .filter_map(|cpu| host.read(cpu.join("topology/thread_siblings_list")))
         .collect();
     let count = |count: usize, what| {
@@ -99,7 +106,7 @@ pub(super) fn probe(host: &Host, hardware: &mut Hardware) {
 }
 
 /// Counts the cores of each kind, such as performance and efficiency cores.
-fn core_kinds(host: &Host, cores: &[&str]) -> BTreeMap<String, u32> {
+fn core_kinds(host: &Host, cores: &[&str], given: Option<&CpuSet>) -> BTreeMap<String, u32> {
     let mut kinds = BTreeMap::new();
     for (implementer, part) in
         cores.iter().filter_map(|core| field(core, "CPU implementer").zip(field(core, "CPU part")))
@@ -113,19 +120,11 @@ fn core_kinds(host: &Host, cores: &[&str]) -> BTreeMap<String, u32> {
     }
     for (folder, name) in [("cpu_core", "Performance"), ("cpu_atom", "Efficiency")] {
         let list = host.read(format!("sys/devices/{folder}/cpus"));
-        kinds.extend(list.as_deref().and_then(count_cpus).map(|count| (name.to_owned(), count)));
+        let Some(cpus) = list.as_deref().and_then(CpuSet::parse) else { continue };
+        let count = given.map_or(cpus.count(), |given| given.intersection(&cpus).count());
+        kinds.extend((count > 0).then(|| (name.to_owned(), count)));
     }
     kinds
-}
-
-/// Counts the CPUs in a list such as `0-7,16`.
-fn count_cpus(list: &str) -> Option<u32> {
-    list.split(',').try_fold(0u32, |sum, range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let first: u32 = first.parse().ok()?;
-        let last: u32 = last.parse().ok()?;
-        sum.checked_add(last.checked_sub(first)?)?.checked_add(1)
-    })
 }
 
 fn virtualization(host: &Host, flags: &BTreeSet<&str>) -> Result<String, &'static str> {

@@ -1,6 +1,7 @@
 //! Describes a machine's hardware. The probe never fails: a fact that it cannot read is recorded as
 //! unknown, with the reason.
 
+mod given_gpus;
 mod jetson;
 mod linux;
 mod mac;
@@ -11,6 +12,7 @@ mod pci;
 use regatta_shared::fleet::hardware::Hardware;
 use sysinfo::System;
 
+pub use self::given_gpus::has_withheld_gpus;
 use crate::{host::Host, system};
 
 /// The instruction sets that inference kernels use. Each row has llama.cpp's name, the flag in
@@ -59,6 +61,7 @@ impl Host {
             hardware.cpu.logical_cores = system::usable_cores().unwrap_or(1);
         }
         hardware.accelerators.sort_by(|a, b| a.id.cmp(&b.id));
+        given_gpus::probe(self, &mut hardware);
         hardware.snapshot = hardware.identify();
         hardware
     }

@@ -1,4 +1,5 @@
-//! Reads the CPU and memory sensors of a Linux machine.
+//! Reads the CPU and memory sensors of a Linux machine. If this process was given only some CPUs,
+//! the readings cover only those.
 
 use std::path::PathBuf;
 
@@ -7,7 +8,8 @@ use nix::unistd::{SysconfVar, sysconf};
 use super::Reading;
 use crate::{
     cgroup::Cgroups,
-    fields::{amount, field},
+    cpu_set::CpuSet,
+    fields::amount,
     host::{Host, name_of},
 };
 
@@ -19,6 +21,7 @@ const CPU_THERMOMETERS: [&str; 4] = ["coretemp", "k10temp", "cpu_thermal", "acpi
 
 pub(super) struct System {
     cgroups: Cgroups,
+    given: Option<CpuSet>,
     cores: Vec<PathBuf>,
     thermometer: Option<PathBuf>,
     throttle_count: Option<u64>,
@@ -36,6 +39,8 @@ impl System {
     pub(super) fn new(host: &Host) -> Self {
         let mut cores = host.list("sys/devices/system/cpu", "cpu");
         cores.retain(|core| name_of(core)[3..].parse::<u32>().is_ok());
+        let given = host.given_cpus();
+        cores.retain(|core| given.as_ref().is_none_or(|given| given.has(name_of(core))));
         let step = cores.len().div_ceil(SAMPLED_CORES).max(1);
         let monitors = host.list("sys/class/hwmon", "");
         let name = |folder: &PathBuf| host.read(folder.join("name"));
@@ -46,8 +51,13 @@ impl System {
         zones.retain(|zone| {
             name(zone).is_some_and(|name| name.starts_with("package") || name == "dram")
         });
+        if given.is_some() {
+            // A zone's energy would include the work on other people's cores.
+            zones.clear();
+        }
         Self {
             cgroups: Cgroups::of(host),
+            given,
             cores: cores.into_iter().step_by(step).collect(),
             thermometer: CPU_THERMOMETERS
                 .into_iter()
@@ -62,12 +72,7 @@ impl System {
     }
 
     pub(super) fn read(&mut self, host: &Host) -> Reading {
-        let stat = host.read("proc/stat").unwrap_or_default();
-        let ticks: Vec<f64> = field(&stat, "cpu")
-            .unwrap_or_default()
-            .split_whitespace()
-            .map_while(|word| word.parse().ok())
-            .collect();
+        let ticks = self.ticks(&host.read("proc/stat").unwrap_or_default());
         let vmstat = host.read("proc/vmstat").unwrap_or_default();
         let page_bytes =
             sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |bytes| bytes as u64);
@@ -105,6 +110,21 @@ impl System {
             cpu_joules: joules.flatten(),
             gpus: Vec::new(),
         }
+    }
+
+    /// The columns of `/proc/stat`, summed over the CPUs that this process was given.
+    fn ticks(&self, stat: &str) -> Vec<f64> {
+        let is_wanted = |name: &str| match &self.given {
+            Some(given) => given.has(name),
+            None => name == "cpu",
+        };
+        let rows = stat.lines().filter_map(|line| line.split_once(' '));
+        rows.filter(|(name, _)| is_wanted(name))
+            .map(|(_, row)| row.split_whitespace().map_while(|word| word.parse().ok()).collect())
+            .reduce(|sums: Vec<f64>, row| {
+                sums.iter().zip(row).map(|(sum, ticks)| sum + ticks).collect()
+            })
+            .unwrap_or_default()
     }
 }
 

@@ -17,7 +17,7 @@ use crate::host::Host;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     pub available_bytes: Option<u64>,
-    /// The CPU time of all cores together.
+    /// The CPU time of all the cores that this process was given.
     pub busy_seconds: Option<f64>,
     pub stolen_seconds: Option<f64>,
     pub quota_throttled_seconds: Option<f64>,
