@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use regatta_shared::base::url::is_loopback;
 
+use crate::hosts::redirect_policy;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A mirror can take 5 minutes to fetch a file that it does not have yet.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,7 +25,7 @@ pub fn builder() -> reqwest::ClientBuilder {
 
 /// Builds a client for downloads from `url`. Loopback never goes through a proxy.
 pub fn downloader(url: &url::Url) -> reqwest::Result<reqwest::Client> {
-    let mut builder = builder().read_timeout(READ_TIMEOUT);
+    let mut builder = builder().read_timeout(READ_TIMEOUT).redirect(redirect_policy(url));
     if is_loopback(url) {
         builder = builder.no_proxy();
     }

@@ -7,6 +7,7 @@ pub mod cache;
 pub mod catalog;
 pub mod download;
 pub mod freeze;
+pub mod hosts;
 pub mod http;
 pub mod hub;
 mod library;
