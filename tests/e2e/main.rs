@@ -52,6 +52,7 @@ mod latest;
 mod machine;
 mod one_judge;
 mod plan_api;
+mod prices;
 mod probe;
 mod prompt_files;
 mod publish;

@@ -18,6 +18,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("submit", "SubmitRun CancelRun RetryRun RepeatRun VoidResults StartTuning SetBaselines"),
     ("submit", "ImportResults BeginPublication EndPublication FreezePlan"),
     ("submit", "StartCapacitySearch CancelCapacitySearch"),
+    ("submit", "SetPrice RemovePrice"),
+    ("read submit", "ListPrices"),
     ("read submit", "GetCaller GetResult GetRound ListWorkloads GetRanking GetHistory GetTuning"),
     ("read submit", "ListTunings ListBaselines ExportArchive ListReceipts"),
     ("read submit", "ListAgents PreviewRun WatchRun ListRuns GetRun CompareRuns EstimateRun"),

@@ -24,6 +24,7 @@ mod login;
 mod logs;
 mod pause;
 mod plans;
+mod price;
 mod probe;
 mod publish;
 mod quickstart;
@@ -85,6 +86,8 @@ enum Command {
     History(history::Args),
     /// Set or list baselines, the results that later runs must match
     Baseline(baseline::Args),
+    /// Set, list or remove the hourly prices of machines and endpoints
+    Price(price::Args),
     /// For CI: exit 0 only if a run is no worse than its baseline
     Gate(gate::Args),
     /// Exclude a result from comparisons, with a reason
@@ -165,6 +168,7 @@ impl Cli {
             Command::Dashboard(args) => dashboard::run(args).await,
             Command::Export(args) => export::run(args).await,
             Command::History(args) => history::run(args).await,
+            Command::Price(args) => price::run(args).await,
             Command::Publish(args) => publish::run(args).await,
             Command::Tunings(args) => tunings::run(args).await,
             Command::Void(args) => void::run(args).await,

@@ -2,7 +2,7 @@
 
 use regatta_proto::v1;
 use regatta_shared::{
-    compare::{Options, ranking::Prices},
+    compare::{Options, prices::Prices},
     results::filter::Filter,
     wire::Wire as _,
 };

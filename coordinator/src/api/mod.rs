@@ -13,6 +13,7 @@ mod metrics;
 mod offline;
 mod old_clients;
 mod plan;
+mod price;
 mod relay;
 mod result;
 mod run;
@@ -26,8 +27,9 @@ use std::time::Duration;
 use regatta_proto::v1::{
     self, agent_service_server::AgentServiceServer, artifact_service_server::ArtifactServiceServer,
     capacity_service_server::CapacityServiceServer, exchange_service_server::ExchangeServiceServer,
-    fleet_service_server::FleetServiceServer, result_service_server::ResultServiceServer,
-    run_service_server::RunServiceServer, tuning_service_server::TuningServiceServer,
+    fleet_service_server::FleetServiceServer, price_service_server::PriceServiceServer,
+    result_service_server::ResultServiceServer, run_service_server::RunServiceServer,
+    tuning_service_server::TuningServiceServer,
 };
 use regatta_shared::{
     base::version::{VERSION, series},
@@ -67,6 +69,7 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
                 .max_decoding_message_size(MAX_IMPORT_BYTES),
         )
         .add_service(CapacityServiceServer::new(coordinator.clone()))
+        .add_service(PriceServiceServer::new(coordinator.clone()))
         .add_service(ResultServiceServer::new(coordinator.clone()))
         .add_service(TuningServiceServer::new(coordinator.clone()))
         .add_service(FleetServiceServer::new(coordinator.clone()))

@@ -3,7 +3,7 @@
 use regatta_proto::v1::{self, result_service_server::ResultService};
 use regatta_shared::{
     base::limits::check_name,
-    compare::{Options, ranking::Prices},
+    compare::{Options, prices::Prices},
     results::{
         filter::Filter,
         metrics::Metric,
@@ -30,8 +30,9 @@ impl ResultService for Coordinator {
         &self,
         request: Request<v1::GetResultRequest>,
     ) -> Reply<v1::GetResultResponse> {
-        let result = self.store.result(&request.get_ref().job).await?.into_wire();
-        Ok(Response::new(v1::GetResultResponse { result }))
+        let mut result = self.store.result(&request.get_ref().job).await?;
+        self.store.prices().await?.add_to(&mut result);
+        Ok(Response::new(v1::GetResultResponse { result: result.into_wire() }))
     }
 
     async fn get_round(

@@ -114,7 +114,8 @@ impl RunService for Coordinator {
         };
         // The summary is read first. If it says that the run has ended, the results are then final.
         let summary = self.store.summary(&run).await?.into_wire();
-        let results = self.store.results(&run, from, RESULTS_PER_PAGE).await?;
+        let mut results = self.store.results(&run, from, RESULTS_PER_PAGE).await?;
+        self.store.add_prices(&mut results).await?;
         let next_page_token = match results.len() {
             RESULTS_PER_PAGE => (from + RESULTS_PER_PAGE).to_string(),
             _ => String::new(),

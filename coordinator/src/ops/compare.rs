@@ -1,10 +1,11 @@
 //! Compares the results of runs with their baselines.
 
 use regatta_shared::{
-    base::{limits, text},
+    base::limits,
     compare::{
         self, Comparison, Options,
-        ranking::{Prices, Ranking},
+        prices::{Host, Prices},
+        ranking::Ranking,
     },
     results::{
         filter::{self, Filter},
@@ -20,7 +21,6 @@ use crate::error::{Result, invalid};
 
 const MAX_RUNS: usize = 50;
 const MAX_RESULTS: usize = 2 * limits::JOBS;
-const MAX_SUGGESTED_AGENTS: usize = 20;
 
 /// The results of some runs that pass some filters.
 pub(crate) struct Selection {
@@ -61,6 +61,7 @@ impl Coordinator {
             }
             runs.push(run);
         }
+        self.store.add_prices(&mut results).await?;
         Ok(Selection { runs, results: filter::apply(filters, results)? })
     }
 
@@ -72,7 +73,7 @@ impl Coordinator {
         options: Options,
         prices: &Prices,
     ) -> Result<(Vec<Comparison>, Vec<Ranking>)> {
-        selection.check_priced_agents(prices)?;
+        prices.check_used(&Vec::from_iter(selection.results.iter().map(Host::of)))?;
         let comparisons = self.comparisons(selection, baselines, options).await?;
         let rankings =
             self.rank_each_workload(&selection.comparable(), &comparisons, options, prices).await?;
@@ -103,15 +104,5 @@ impl Coordinator {
 impl Selection {
     pub(super) fn comparable(&self) -> Vec<&JobResult> {
         self.results.iter().filter(|result| result.is_comparable()).collect()
-    }
-
-    /// A price for an agent that has no result is probably a typing mistake.
-    fn check_priced_agents(&self, prices: &Prices) -> Result<()> {
-        let agents: Vec<_> = self.results.iter().map(|result| result.agent.as_str()).collect();
-        let Some(unknown) = prices.agents().find(|agent| !agents.contains(agent)) else {
-            return Ok(());
-        };
-        let hint = text::suggest(unknown, &agents[..agents.len().min(MAX_SUGGESTED_AGENTS)]);
-        Err(invalid(format!("no result is from `{unknown}`, which has a price; {hint}")))
     }
 }

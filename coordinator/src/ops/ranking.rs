@@ -9,7 +9,8 @@ use regatta_shared::{
     base::digest::Digest,
     compare::{
         Comparison, Options,
-        ranking::{Entrant, LoadPoint, Prices, Ranking, Rules},
+        prices::Prices,
+        ranking::{Entrant, LoadPoint, Ranking, Rules},
     },
     results::{keys::Keys, metrics::Metric, result::JobResult},
 };
@@ -35,7 +36,8 @@ impl Coordinator {
     pub(crate) async fn ranking(&self, query: RankingQuery, page: Range<usize>) -> Result<Ranking> {
         let no_results =
             || Error::NotFound("there are no results for that workload and model".into());
-        let standings = self.store.standings(query.workload, query.model).await?;
+        let mut standings = self.store.standings(query.workload, query.model).await?;
+        self.store.add_prices(&mut standings).await?;
         let options = Options::new(query.metric, None)?;
         let metric = options.metric_for(standings.first().ok_or_else(no_results)?);
         let mut results = Vec::from_iter(&standings);

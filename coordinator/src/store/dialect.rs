@@ -21,6 +21,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("keys", include_str!("../../migrations/0006_keys.sql")),
     ("drafts", include_str!("../../migrations/0007_drafts.sql")),
     ("sessions", include_str!("../../migrations/0008_sessions.sql")),
+    ("prices", include_str!("../../migrations/0011_prices.sql")),
 ];
 pub(super) const SQLITE_FILE: &str = "regatta.db";
 const DRIVERS: &[AnyDriver] = &[postgres::DRIVER, sqlx::sqlite::any::DRIVER];

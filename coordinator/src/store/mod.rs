@@ -31,6 +31,7 @@ mod notifications;
 mod outcomes;
 mod postgres;
 mod preparations;
+mod prices;
 mod read_only;
 mod receipts;
 mod remeasure;

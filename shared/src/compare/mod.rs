@@ -10,6 +10,7 @@ mod judge;
 mod likeness;
 mod look;
 mod pairs;
+pub mod prices;
 mod rank;
 pub mod ranking;
 mod ratio;

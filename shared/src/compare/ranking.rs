@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use super::rank::{Entrant, Rules, sort_best_first};
-use super::{Comparison, Side, likeness};
+use super::{
+    Comparison, Side, likeness,
+    prices::{Host, Prices},
+};
 use crate::{
-    base::{digest::Digest, stats::Interval, text::Invalid, warning::Warning},
+    base::{digest::Digest, stats::Interval, warning::Warning},
     results::{
         metrics::{Metric, Source},
         result::{JobResult, RequestCounts},
@@ -67,35 +70,8 @@ pub struct MeasuredWorkload {
     pub places: u32,
 }
 
-/// Follows an agent's name to say that its price is that of one GPU.
-const PER_GPU: &str = "/gpu";
-
-/// The price of each agent per hour, or of each of its GPUs.
-pub struct Prices(BTreeMap<String, f64>);
-
-impl Prices {
-    pub fn new(prices: BTreeMap<String, f64>) -> Result<Self, Invalid> {
-        if prices.values().all(|price| (0.0..1e12).contains(price)) {
-            return Ok(Self(prices));
-        }
-        Err(Invalid::new("a price is a number of 0 or more"))
-    }
-
-    pub fn agents(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(|key| key.strip_suffix(PER_GPU).unwrap_or(key))
-    }
-
-    /// A job pays for its own GPUs if they have a price, and otherwise for the whole agent.
-    fn cost(&self, result: &JobResult) -> Option<f64> {
-        let agent = &result.agent;
-        let of_gpus =
-            self.0.get(&format!("{agent}{PER_GPU}")).and_then(|price| result.cost_of_gpus(*price));
-        of_gpus.or_else(|| result.cost(*self.0.get(agent)?))
-    }
-}
-
 impl Ranking {
-    /// The places have no load curves yet.
+    /// The places have no load curves yet. `prices` replace those that the results have.
     pub fn new(
         baseline: &JobResult,
         mut entrants: Vec<Entrant>,
@@ -114,6 +90,7 @@ impl Ranking {
                     differences.push(difference);
                 }
             }
+            let price = prices.of(Host::of(result)).or(result.price_per_hour);
             places.push(Place {
                 rank: if no_rank_reason.is_none() { ranks.next() } else { None },
                 side: Side::of(result),
@@ -125,7 +102,7 @@ impl Ranking {
                 sources: result.sources.clone(),
                 warnings: result.warnings.clone(),
                 comparison,
-                cost: prices.cost(result),
+                cost: price.and_then(|price| result.cost(price)),
                 curve: Vec::new(),
                 requests: result.requests.clone(),
                 no_rank_reason,
@@ -182,7 +159,7 @@ mod tests {
     /// Ranks the results against the first.
     fn rank(results: &[JobResult], metric: Metric) -> Ranking {
         let options = Options::new(Some(metric), None).unwrap();
-        let prices = Prices([("b".into(), 3.6)].into());
+        let prices = Prices::new([("b".into(), 3.6)]).unwrap();
         let baseline = &results[0];
         let entrant =
             |result| Entrant { result, comparison: Some(judge_whole(baseline, result, options)) };

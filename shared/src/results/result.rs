@@ -85,6 +85,8 @@ pub struct JobResult {
     pub stopping: Option<Stopping>,
     #[serde(default)]
     pub turns: Vec<TurnFigures>,
+    pub price_per_hour: Option<f64>,
+    pub cost_per_million_tokens: Option<f64>,
 }
 
 /// How the questions of an `accuracy` workload were answered.

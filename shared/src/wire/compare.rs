@@ -5,7 +5,7 @@ use regatta_proto::v1;
 use super::{Wire, in_field};
 use crate::{
     base::text::Invalid,
-    compare::{self, baseline, estimate, gate, history, ranking},
+    compare::{self, baseline, estimate, gate, history, prices, ranking},
 };
 
 records! {
@@ -21,6 +21,7 @@ records! {
         rank, side, hardware, version, rounds, values, intervals, sources, warnings, comparison,
         cost, curve, requests, no_rank_reason
     }
+    prices::StoredPrice => Price { target, per_hour, set_ms }
     ranking::LoadPoint => LoadPoint { job, concurrency, rate, output_throughput_tok_s, decode_tok_s }
     ranking::MeasuredWorkload => MeasuredWorkload { workload, workload_digest, shape, model, places }
     history::History => History { metric, entries }

@@ -82,6 +82,7 @@ macro_rules! as_text {
 
 as_itself!(bool, u32, u64, i64);
 as_text!(crate::base::digest::Digest);
+as_text!(crate::compare::prices::Target);
 as_text!(crate::results::filter::Filter);
 as_text!(crate::fleet::selector::Selector);
 

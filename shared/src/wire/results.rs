@@ -79,7 +79,8 @@ job_result! {
     settings, rounds, status, reason, requests, tokens, metrics, intervals, sources, warnings,
     metrics_version, by_round, engine_facts, model_origin, model_recipe, hardware, replies, env,
     args, grades, canary, device, neighbours, model_shape, peak, gpus, lost_attempts, run,
-    measured_ms, quantization, void, imported, remeasured_rounds, stopping, turns
+    measured_ms, quantization, void, imported, remeasured_rounds, stopping, turns,
+    price_per_hour, cost_per_million_tokens
 }
 required!(result::JobResult => JobResult);
 

@@ -6,7 +6,9 @@ use base64::prelude::*;
 use futures_util::TryStreamExt as _;
 use regatta_shared::{
     base::{digest::Digest, version::VERSION},
-    exchange::archive::{FORMAT, Line, TABLES},
+    compare::prices::Prices,
+    exchange::archive::{FORMAT, Line, TABLES, Values},
+    results::result::JobResult,
 };
 use tokio::io::AsyncReadExt as _;
 
@@ -62,6 +64,7 @@ pub(crate) async fn write<S: Sink>(
             prompts.extend(spec.prompt_artifacts());
         }
     }
+    let prices = store.prices().await?;
     let mut writer = Writer { sink, buffer: Vec::new(), lines: 0 };
     writer.add(Line::RegattaArchive { format: FORMAT, written_by: VERSION.to_owned() }).await?;
     for artifact in prompts {
@@ -70,7 +73,10 @@ pub(crate) async fn write<S: Sink>(
     for run in runs {
         for table in TABLES {
             let mut rows = pin!(store.rows(table, run));
-            while let Some(values) = rows.try_next().await? {
+            while let Some(mut values) = rows.try_next().await? {
+                if table.name == "jobs" && !prices.is_empty() {
+                    add_price(&prices, &mut values)?;
+                }
                 let table = table.name.to_owned();
                 writer.add(Line::Row { table, run: run.clone(), values }).await?;
             }
@@ -78,6 +84,17 @@ pub(crate) async fn write<S: Sink>(
     }
     writer.add(Line::End { lines: writer.lines }).await?;
     writer.sink.put(writer.buffer).await
+}
+
+/// Writes a job's price and cost into its result, because the stored prices stay behind.
+fn add_price(prices: &Prices, job: &mut Values) -> Result<()> {
+    let Some(serde_json::Value::String(json)) = job.get_mut("result") else { return Ok(()) };
+    let mut result: JobResult = serde_json::from_str(json)?;
+    prices.add_to(&mut result);
+    if result.price_per_hour.is_some() {
+        *json = serde_json::to_string(&result)?;
+    }
+    Ok(())
 }
 
 struct Writer<S> {
