@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
-use super::{config::Config, detect::builds_on_path, inventory::inventory};
+use super::{config::Config, detect::builds_on_path, idle::IdleClock, inventory::inventory};
 use crate::attempt::{self, Attempt, Machine, Spool};
 
 const IDLE_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
@@ -39,6 +39,8 @@ pub struct Agent {
     machine: Arc<Machine>,
     current: Option<Current>,
     online: watch::Sender<bool>,
+    /// Absent for an agent that waits for work for ever.
+    idle: Option<IdleClock>,
 }
 
 /// The attempts that are running or being delivered.
@@ -70,7 +72,14 @@ impl Agent {
             machine: Arc::new(machine),
             current: None,
             online: watch::Sender::new(false),
+            idle: None,
         })
+    }
+
+    /// Makes [`run`](Self::run) return once no work has been meant for the agent for this long.
+    pub fn exit_when_idle(&mut self, limit: Duration) {
+        self.identity.make_ephemeral();
+        self.idle = Some(IdleClock::new(limit));
     }
 
     /// Returns a receiver that shows whether the agent is linked to its coordinator.
@@ -119,8 +128,7 @@ impl Agent {
         let mut last_online = Instant::now();
         let mut last_fault = None;
         loop {
-            let is_idle = self.current.as_ref().is_none_or(|current| current.task.is_finished());
-            if is_idle && drain.is_cancelled() {
+            if self.is_idle() && drain.is_cancelled() {
                 return Ok(());
             }
             let Err(status) = self.link(drain).await else { return Ok(()) };
@@ -138,6 +146,11 @@ impl Agent {
             if !is_transient(&status) && !name_may_free_up {
                 bail!("the coordinator refused this agent: {fault}");
             }
+            if self.gives_up() {
+                bail!(
+                    "the coordinator stayed out of reach, and nothing is left to deliver: {fault}"
+                );
+            }
             if last_fault.as_ref() != Some(&fault) {
                 tracing::warn!("no link to the coordinator, trying again: {fault}");
                 last_fault = Some(fault);
@@ -146,7 +159,11 @@ impl Agent {
         }
     }
 
-    /// Serves one connection until it fails or the agent has drained.
+    fn is_idle(&self) -> bool {
+        self.current.as_ref().is_none_or(|current| current.task.is_finished())
+    }
+
+    /// Serves one connection until it fails, or the agent has drained or been idle for too long.
     async fn link(&mut self, drain: &CancellationToken) -> Result<(), Status> {
         let silent =
             || Status::unavailable(format!("it said nothing for {} s", MAX_SILENCE.as_secs()));
@@ -169,22 +186,60 @@ impl Agent {
         let mut last_heartbeat = Instant::now();
         loop {
             let is_idle = self.current.is_none();
-            let interval = if is_idle { IDLE_HEARTBEAT_INTERVAL } else { BUSY_HEARTBEAT_INTERVAL };
+            let next_heartbeat = self.next_heartbeat(last_heartbeat);
             tokio::select! {
                 biased;
                 message = inbox.message() => {
-                    self.handle(message?.ok_or_else(|| Status::unavailable("it hung up"))?)?;
+                    let message = message?.ok_or_else(|| Status::unavailable("it hung up"))?;
+                    if self.may_leave(&message) {
+                        tracing::info!("leaving, because no work is left for this agent");
+                        return Ok(());
+                    }
+                    self.handle(message)?;
                     last_received = Instant::now();
                 }
                 () = drain.cancelled(), if is_idle => return Ok(()),
                 () = finished(&mut self.current) => if !drain.is_cancelled() { send(self.ready())? },
                 () = sleep_until(last_received + MAX_SILENCE) => return Err(silent()),
-                () = sleep_until(last_heartbeat + interval) => {
+                () = sleep_until(next_heartbeat) => {
                     send(self.heartbeat())?;
                     last_heartbeat = Instant::now();
                 }
             }
         }
+    }
+
+    /// An agent that may leave sends a heartbeat when its time is up, to get the answer that lets it.
+    fn next_heartbeat(&self, last: Instant) -> Instant {
+        let soonest = last + BUSY_HEARTBEAT_INTERVAL;
+        let latest = last + IDLE_HEARTBEAT_INTERVAL;
+        match (&self.current, self.idle.as_ref().and_then(IdleClock::deadline)) {
+            (Some(_), _) => soonest,
+            (None, Some(deadline)) => deadline.clamp(soonest, latest),
+            (None, None) => latest,
+        }
+    }
+
+    /// The agent leaves only on a fresh answer that no work is meant for it. A task includes the
+    /// delivery of its spool, so an agent with no task has nothing left to deliver.
+    fn may_leave(&mut self, message: &v1::LinkResponse) -> bool {
+        let Some(idle) = &mut self.idle else { return false };
+        let is_unneeded = matches!(message.kind, Some(link_response::Kind::Heartbeat(answer)) if !answer.has_work);
+        if is_unneeded && self.current.is_none() {
+            return idle.note_no_work();
+        }
+        idle.note_work();
+        false
+    }
+
+    /// Whether an agent that leaves when idle should stop dialling. It never does so with a task.
+    fn gives_up(&mut self) -> bool {
+        let has_task = !self.is_idle();
+        let Some(idle) = &mut self.idle else { return false };
+        if has_task {
+            idle.note_work();
+        }
+        idle.has_lost_coordinator()
     }
 
     fn ready(&mut self) -> link_request::Kind {

@@ -3,6 +3,7 @@
 mod agent;
 mod config;
 mod detect;
+mod idle;
 mod inventory;
 #[cfg(test)]
 mod tests;

@@ -22,6 +22,21 @@ use crate::{
 
 /// Starts a paused agent, so that an attempt waits until the test resumes the agent.
 async fn start_agent(home: &Path, coordinator: &FakeCoordinator) -> JoinHandle<anyhow::Result<()>> {
+    let agent = paused_agent(home, coordinator).await;
+    tokio::spawn(agent.run(CancellationToken::new(), CancellationToken::new()))
+}
+
+/// Starts an agent that leaves after 30 s without work.
+async fn start_ephemeral_agent(
+    home: &Path,
+    coordinator: &FakeCoordinator,
+) -> JoinHandle<anyhow::Result<()>> {
+    let mut agent = paused_agent(home, coordinator).await;
+    agent.exit_when_idle(Duration::from_secs(30));
+    tokio::spawn(agent.run(CancellationToken::new(), CancellationToken::new()))
+}
+
+async fn paused_agent(home: &Path, coordinator: &FakeCoordinator) -> Agent {
     let pause = Pause::in_home(home);
     pause.set(true).unwrap();
     let config = Config {
@@ -36,8 +51,7 @@ async fn start_agent(home: &Path, coordinator: &FakeCoordinator) -> JoinHandle<a
         excluded_devices: Vec::new(),
         reserve_bytes: None,
     };
-    let agent = Agent::new(config, coordinator.client.0.clone()).await.unwrap();
-    tokio::spawn(agent.run(CancellationToken::new(), CancellationToken::new()))
+    Agent::new(config, coordinator.client.0.clone()).await.unwrap()
 }
 
 /// Returns the agent's next link, and the instance that its hello names.
@@ -144,4 +158,53 @@ async fn a_refused_agent_stops_with_the_reason() {
     let error = tokio::time::timeout(Duration::from_secs(600), agent).await.unwrap().unwrap();
     let error = error.unwrap_err().to_string();
     assert_eq!(error, "the coordinator refused this agent: the key was revoked");
+}
+
+/// Answers heartbeats for up to ten minutes. Returns the seconds after which the agent hung up.
+async fn seconds_until_it_leaves(link: &mut Link, has_work: bool) -> Option<u64> {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(600) {
+        let Ok(Some(_)) = link.from_agent.message().await else {
+            return Some(start.elapsed().as_secs());
+        };
+        send(link, link_response::Kind::Heartbeat(link_response::Heartbeat { has_work }));
+    }
+    None
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ephemeral_agent_stays_while_work_is_meant_for_it() {
+    let home = tempdir().unwrap();
+    let mut coordinator = FakeCoordinator::start(Vec::new());
+    let agent = start_ephemeral_agent(home.path(), &coordinator).await;
+    let (mut link, _) = accept(&mut coordinator).await;
+    assert_eq!(seconds_until_it_leaves(&mut link, true).await, None);
+    // The first answer without work follows the next heartbeat, which is up to 5 s away.
+    assert!((30..=35).contains(&seconds_until_it_leaves(&mut link, false).await.unwrap()));
+    agent.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ephemeral_agent_delivers_its_spool_before_it_leaves() {
+    let home = tempdir().unwrap();
+    let spool = Spool::new(&home.path().join("spool"), "old");
+    spool.seal(Outcome::Failed("reason".into()), String::new()).await.unwrap();
+    let mut coordinator = FakeCoordinator::start(vec![Err(Status::unavailable("lost")); 20]);
+    let agent = start_ephemeral_agent(home.path(), &coordinator).await;
+    let (mut link, _) = accept(&mut coordinator).await;
+    assert!(seconds_until_it_leaves(&mut link, false).await.is_some());
+    assert_eq!(coordinator.calls(), ["old: outcome"; 21]);
+    agent.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ephemeral_agent_gives_up_on_a_coordinator_that_stays_away() {
+    let home = tempdir().unwrap();
+    let mut coordinator = FakeCoordinator::start(Vec::new());
+    let agent = start_ephemeral_agent(home.path(), &coordinator).await;
+    let link = accept(&mut coordinator).await;
+    coordinator.links.close();
+    drop(link);
+    let error = tokio::time::timeout(Duration::from_secs(600), agent).await.unwrap().unwrap();
+    assert!(error.unwrap_err().to_string().contains("stayed out of reach"));
 }

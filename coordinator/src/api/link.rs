@@ -49,7 +49,8 @@ impl Link {
                         return Err(Status::unavailable("a newer link has replaced this one"));
                     };
                     // Every message is answered, which is how the agent knows that the link is alive.
-                    send(link_response::Kind::Heartbeat(link_response::Heartbeat {})).await?;
+                    let has_work = self.session.must_stay().await?;
+                    send(link_response::Kind::Heartbeat(link_response::Heartbeat { has_work })).await?;
                     for attempt in cancelled {
                         send(link_response::Kind::Cancel(attempt)).await?;
                     }

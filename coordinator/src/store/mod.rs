@@ -29,6 +29,7 @@ mod looks;
 mod next_task;
 mod notifications;
 mod outcomes;
+mod pending_work;
 mod postgres;
 mod preparations;
 mod prices;

@@ -9,6 +9,9 @@ use crate::{
     fleet::hardware::Hardware,
 };
 
+/// The label of an agent that leaves when it is idle.
+const EPHEMERAL_LABEL: &str = "ephemeral";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub name: String,
@@ -95,6 +98,15 @@ impl AgentStatus {
 }
 
 impl Agent {
+    /// Whether the agent leaves when it is idle, so that its absence is no fault.
+    pub fn is_ephemeral(&self) -> bool {
+        self.labels.get(EPHEMERAL_LABEL).is_some_and(|value| value == "true")
+    }
+
+    pub fn make_ephemeral(&mut self) {
+        self.labels.insert(EPHEMERAL_LABEL.to_owned(), "true".to_owned());
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
         check_word(&self.name)?;
         self.labels.iter().try_for_each(|(key, value)| check_label(key, value))

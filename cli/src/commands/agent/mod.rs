@@ -3,6 +3,8 @@
 mod install;
 mod key;
 
+use std::time::Duration;
+
 use regatta_agent::{Agent, Allowed, Config, Pause, Policy};
 use regatta_shared::{
     base::text::Invalid,
@@ -24,6 +26,9 @@ After one Ctrl-C, the agent finishes its round and exits. A second Ctrl-C stops 
 pub(super) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Exit once no work has been meant for this agent for this long, as in a Slurm or Kubernetes job
+    #[arg(long, value_name = "SECONDS")]
+    exit_when_idle: Option<u32>,
     #[command(flatten)]
     options: Options,
 }
@@ -73,7 +78,7 @@ struct Options {
     fleet: Fleet,
 }
 
-pub(super) async fn run(Args { command, options }: Args) -> anyhow::Result<()> {
+pub(super) async fn run(Args { command, exit_when_idle, options }: Args) -> anyhow::Result<()> {
     if let Some(Command::Install(args)) = command {
         return install::run(&args);
     }
@@ -104,7 +109,10 @@ pub(super) async fn run(Args { command, options }: Args) -> anyhow::Result<()> {
         reserve_bytes: options.reserve_mib.map(|mib| u64::from(mib) << 20),
     };
     let connection = regatta_client::connect(&login.coordinator, &identity.key)?;
-    let agent = Agent::new(config, connection).await?;
+    let mut agent = Agent::new(config, connection).await?;
+    if let Some(seconds) = exit_when_idle {
+        agent.exit_when_idle(Duration::from_secs(seconds.into()));
+    }
     let [drain, stop] = signals::stages()?;
     let draining = drain.clone();
     tokio::spawn(async move {

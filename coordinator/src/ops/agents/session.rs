@@ -71,6 +71,12 @@ impl Session {
         Ok(answer)
     }
 
+    /// Whether the agent would leave when idle, and must not yet. Other agents cost no query.
+    pub(crate) async fn must_stay(&self) -> Result<bool> {
+        Ok(self.agent.is_ephemeral()
+            && self.coordinator.store.has_work_for(&self.agent.name).await?)
+    }
+
     /// Completes when the agent is waiting for a task and work may have been queued for it.
     pub(crate) async fn work_queued(&self) {
         if self.is_ready { self.notifier.notified().await } else { std::future::pending().await }
