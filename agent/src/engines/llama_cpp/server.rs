@@ -54,6 +54,11 @@ impl Server {
         Self::start(workspace, program, model, &arguments).await
     }
 
+    /// Another program that answers llama-server's calls for the template and the tokenizer.
+    pub(in crate::engines) fn for_stand_in(api: Api, process: Arc<Process>) -> Self {
+        Self { api, process, props: Json::Null, ready_at: Instant::now() }
+    }
+
     /// Renders messages with the model's own chat template.
     pub(crate) async fn apply_template(
         &self,
