@@ -9,7 +9,7 @@ use crate::{
     results::status::Status,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunSummary {
     pub run: String,
     pub name: String,
