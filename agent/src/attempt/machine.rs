@@ -6,7 +6,13 @@ use std::{
 };
 
 use regatta_client::AgentClient;
-use regatta_shared::{base::text::Invalid, fleet::hardware::Hardware};
+use regatta_shared::{
+    base::text::Invalid,
+    fleet::{
+        hardware::Hardware,
+        hours::{self, Hours},
+    },
+};
 use regatta_sources::{Cache, blocking};
 
 use crate::{builds::OwnBuilds, monitor::probe, policy::Policy};
@@ -28,8 +34,13 @@ pub(crate) struct Machine {
     pub(crate) reserve_bytes: Option<u64>,
 }
 
-/// The owner's switch that stops the agent from taking work. It is a file, so it survives a restart.
-pub struct Pause(PathBuf);
+/// The owner's ways to stop the agent from taking work.
+pub struct Pause {
+    /// The switch is a file, so that it survives a restart.
+    file: PathBuf,
+    /// Unless this is empty, the agent is paused outside these hours.
+    hours: Vec<Hours>,
+}
 
 impl Machine {
     pub(crate) async fn probe(&self) -> Hardware {
@@ -58,7 +69,14 @@ impl Machine {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.pause.as_ref().is_some_and(|pause| pause.0.exists())
+        self.pause.as_ref().is_some_and(|pause| pause.file.exists()) || self.resumes_ms().is_some()
+    }
+
+    /// When the owner's hours next begin, if nothing else pauses the agent.
+    pub(crate) fn resumes_ms(&self) -> Option<i64> {
+        let pause = self.pause.as_ref().filter(|pause| !pause.hours.is_empty())?;
+        let opening = hours::next_opening(&pause.hours, &jiff::Zoned::now())?;
+        (!pause.file.exists()).then(|| opening.as_millisecond())
     }
 
     pub(crate) fn reserve_bytes(&self, hardware: &Hardware) -> u64 {
@@ -70,12 +88,16 @@ impl Machine {
 
 impl Pause {
     pub fn in_home(home: &Path) -> Self {
-        Self(home.join("paused"))
+        Self { file: home.join("paused"), hours: Vec::new() }
+    }
+
+    pub fn outside(self, hours: Vec<Hours>) -> Self {
+        Self { hours, ..self }
     }
 
     pub fn set(&self, paused: bool) -> io::Result<()> {
-        fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
-        fs::write(&self.0, "")?;
-        if paused { Ok(()) } else { fs::remove_file(&self.0) }
+        fs::create_dir_all(self.file.parent().unwrap_or(&self.file))?;
+        fs::write(&self.file, "")?;
+        if paused { Ok(()) } else { fs::remove_file(&self.file) }
     }
 }

@@ -32,6 +32,7 @@ pub(super) fn inventory(
         platform: conda::platform().to_owned(),
         flavour: flavour(hardware.gpus()),
         paused: machine.is_paused(),
+        resumes_ms: machine.resumes_ms(),
         packages,
         installed,
         registered: machine.own_builds.registered(),

@@ -48,6 +48,9 @@ pub struct Inventory {
     /// What the agent's release can do. An agent of release 0.1 lists nothing.
     #[serde(default)]
     pub capabilities: Vec<String>,
+    /// When the agent's hours next begin, if it is paused only because they are over.
+    #[serde(default)]
+    pub resumes_ms: Option<i64>,
 }
 
 keyword! {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod devices;
 pub mod hardware;
+pub mod hours;
 pub mod peaks;
 pub mod selector;
 pub mod token;

@@ -25,7 +25,7 @@ records! {
     peaks::Peak => Peak { bandwidth_gb_s, tflops, source }
     agent::Inventory => Inventory {
         platform, packages, installed, cached, renderer, converters, registered, flavour, paused,
-        capabilities
+        capabilities, resumes_ms
     }
     agent::RegisteredBuild => RegisteredBuild { name, engine }
     agent::Build => Build { engine, version }

@@ -8,7 +8,10 @@ use std::time::Duration;
 use regatta_agent::{Agent, Allowed, Config, Pause, Policy};
 use regatta_shared::{
     base::text::Invalid,
-    fleet::agent::{check_label, check_word},
+    fleet::{
+        agent::{check_label, check_word},
+        hours::Hours,
+    },
 };
 
 use self::key::Identity;
@@ -71,6 +74,9 @@ struct Options {
     /// Stop an engine when less RAM than this is available. By default 5% of RAM, but between 256 and 6144 MiB
     #[arg(long, value_name = "MIB")]
     reserve_mib: Option<u32>,
+    /// Take work only in these hours of this machine's clock, such as 22:00-06:00, sat,sun or 'mon-fri 19-7'. Repeat it to add more
+    #[arg(long)]
+    hours: Vec<Hours>,
     /// Download Hub models through the coordinator, without first trying a direct connection
     #[arg(long)]
     via_coordinator: bool,
@@ -104,7 +110,7 @@ pub(super) async fn run(Args { command, exit_when_idle, options }: Args) -> anyh
         own_builds: places::own_builds()?,
         spool: identity.spool(),
         via_coordinator: options.via_coordinator,
-        pause: Some(Pause::in_home(&places::home()?)),
+        pause: Some(Pause::in_home(&places::home()?).outside(options.hours)),
         excluded_devices: options.excluded_devices,
         reserve_bytes: options.reserve_mib.map(|mib| u64::from(mib) << 20),
     };

@@ -74,6 +74,7 @@ impl Options {
         let labels: Vec<_> =
             self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let reserve = self.reserve_mib.map(|mib| mib.to_string());
+        let hours: Vec<_> = self.hours.iter().map(ToString::to_string).collect();
         let lists = [
             ("name", self.name.as_slice()),
             ("label", &labels),
@@ -84,6 +85,7 @@ impl Options {
             ("allow-image", &self.images),
             ("allow-archive", &self.archives),
             ("exclude-device", &self.excluded_devices),
+            ("hours", &hours),
             ("reserve-mib", reserve.as_slice()),
         ];
         let mut flags = Vec::new();
@@ -120,7 +122,8 @@ mod tests {
             if ["coordinator", "token", "local"].contains(&name) {
                 continue;
             }
-            let forms = ["", "=1", "=a=1", "=--flag"].map(|value| format!("--{name}{value}"));
+            let forms =
+                ["", "=1", "=a=1", "=--flag", "=22-6"].map(|value| format!("--{name}{value}"));
             let is_passed_on = forms.iter().any(|form| {
                 let matches = command().try_get_matches_from(["agent", form.as_str()]);
                 let options = matches.and_then(|matches| Options::from_arg_matches(&matches));
