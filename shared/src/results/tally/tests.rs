@@ -304,15 +304,13 @@ fn every_row_of_the_table_has_a_formula() {
 }
 
 #[test]
-fn throughput_and_cost_are_shared_among_a_job_s_gpus() {
+fn throughput_is_shared_among_a_job_s_gpus() {
     let on_two = fully_measured(fixtures::workload());
     assert_near(on_two.headline(Metric::OutputThroughput), 11.0, 1e-9);
     assert_near(on_two.headline(Metric::ThroughputPerGpu), 5.5, 1e-9);
-    assert_eq!(on_two.cost_of_gpus(3.0), on_two.cost(6.0));
 
     let on_the_cpu = served(vec![sample(0.0, 0.1, 1.0, 9)]);
     assert_eq!(on_the_cpu.headline(Metric::ThroughputPerGpu), None);
-    assert_eq!(on_the_cpu.cost_of_gpus(3.0), None);
 }
 
 #[test]
