@@ -297,8 +297,7 @@ mod tests {
             run: "1".to_owned(),
             name: "later".to_owned(),
             status: result.status,
-            created_ms: 0,
-            jobs: Default::default(),
+            ..Default::default()
         };
         let page = draw(&Run { summary, results: vec![result], plan: String::new() }, &[]);
         let parts = [
