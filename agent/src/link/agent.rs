@@ -255,7 +255,11 @@ impl Agent {
         let inventory = &mut self.identity.inventory;
         let registered = self.machine.own_builds.registered();
         let paused = self.machine.is_paused();
-        let has_changed = registered != inventory.registered || paused != inventory.paused;
+        let resumes_ms = self.machine.resumes_ms();
+        let has_changed = registered != inventory.registered
+            || paused != inventory.paused
+            || resumes_ms != inventory.resumes_ms;
+        inventory.resumes_ms = resumes_ms;
         inventory.registered = registered;
         inventory.paused = paused;
         let attempts = self.current.iter().flat_map(|current| &current.attempts);
