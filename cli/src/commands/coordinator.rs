@@ -38,6 +38,9 @@ pub(super) struct Args {
     /// The folder for prompts, inputs and models. A fleet's coordinators must share it. By default in REGATTA_HOME
     #[arg(long, env = "REGATTA_ARTIFACTS", value_name = "FOLDER")]
     artifacts: Option<PathBuf>,
+    /// Drop the raw samples of runs that are older than this, such as 90d, and keep their figures
+    #[arg(long, value_name = "TIME", value_parser = super::lifetime::parse)]
+    keep_samples: Option<Duration>,
     /// A PEM certificate chain to serve instead of a certificate from the built-in CA
     #[arg(long, requires = "tls_key", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -72,7 +75,7 @@ impl Database {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let Args { listen, quota_gib, artifacts, tls_cert, tls_key, database } = args;
+    let Args { listen, quota_gib, artifacts, keep_samples, tls_cert, tls_key, database } = args;
     if quota_gib.is_nan() || quota_gib <= 0.0 {
         return Err(Invalid::new("--quota-gib must be above 0").into());
     }
@@ -81,6 +84,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         .map_err(|error| Invalid(format!("--listen {listen} is not HOST:PORT: {error}")))?;
     let addresses: Vec<_> = addresses.collect();
     let coordinator = database.open(artifacts, (quota_gib * GIB) as u64).await?;
+    let coordinator = coordinator.keeping_samples_for(keep_samples);
     let listener = TcpListener::bind(&addresses[..])
         .await
         .with_context(|| format!("cannot listen on {listen}"))?;

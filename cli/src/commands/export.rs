@@ -175,7 +175,7 @@ impl Args {
     async fn results(&self, session: &Session) -> anyhow::Result<Vec<JobResult>> {
         let mut names = self.runs.clone();
         if self.all {
-            let newest_first = runs::list(session, u32::MAX).await?;
+            let newest_first = runs::list(session, &Default::default(), u32::MAX).await?;
             names.extend(newest_first.into_iter().rev().map(|summary| summary.run));
         }
         let mut seen = BTreeSet::new();

@@ -12,6 +12,7 @@ mod compare;
 mod completions;
 mod coordinator;
 mod dashboard;
+mod delete;
 mod doctor;
 mod engine;
 mod estimate;
@@ -20,8 +21,10 @@ mod gate;
 mod history;
 mod import;
 mod init;
+mod lifetime;
 mod login;
 mod logs;
+mod note;
 mod pause;
 mod plans;
 mod price;
@@ -33,6 +36,7 @@ mod retry;
 mod run;
 mod runs;
 mod show;
+mod tag;
 mod token;
 mod tune;
 mod tunings;
@@ -102,6 +106,12 @@ enum Command {
     Estimate(estimate::Args),
     /// List runs, newest first
     Runs(runs::Args),
+    /// Add tags to a run, or remove them
+    Tag(tag::Args),
+    /// Write a note on a run
+    Note(note::Args),
+    /// Delete a run for good
+    Delete(delete::Args),
     /// Print what a run's engines logged
     Logs(logs::Args),
     /// Stop a run, keeping the rounds that have finished
@@ -110,7 +120,7 @@ enum Command {
     Retry(retry::Args),
     /// Repeat a run exactly as it was frozen
     Rerun(rerun::Args),
-    /// List the agents
+    /// List the agents, or remove one
     Agents(agents::Args),
     /// Show this machine's hardware
     Probe(probe::Args),
@@ -186,6 +196,9 @@ impl Cli {
             Command::Show(args) => show::run(args).await,
             Command::Compare(args) => compare::run(args).await,
             Command::Runs(args) => runs::run(args).await,
+            Command::Tag(args) => tag::run(args).await,
+            Command::Note(args) => note::run(args).await,
+            Command::Delete(args) => delete::run(args).await,
             Command::Logs(args) => logs::run(args).await,
             Command::Cancel(args) => cancel::run(args).await,
             Command::Agents(args) => agents::run(args).await,

@@ -47,6 +47,9 @@ pub(super) struct Report<'a> {
     name: &'a str,
     status: Status,
     created_at: String,
+    tags: &'a [String],
+    note: Option<&'a str>,
+    samples_dropped_at: Option<String>,
     results: &'a [JobResult],
     comparisons: &'a [Comparison],
 }
@@ -62,6 +65,9 @@ impl<'a> Report<'a> {
             name: &summary.name,
             status: summary.status,
             created_at,
+            tags: &summary.tags,
+            note: summary.note.as_deref(),
+            samples_dropped_at: summary.samples_dropped_ms.map(render::timestamp),
             results,
             comparisons,
         }
@@ -95,7 +101,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
 pub(super) async fn print(session: &Session, run: &str, format: &Format) -> anyhow::Result<Status> {
     let run = session.run(run).await?;
     let comparisons: Vec<_> = read(session.compare(&run.summary.run).await?.comparisons)?;
-    format.print(&Report::new(&run, &comparisons), || render::results::draw(&run, &comparisons))?;
+    format.print(&Report::new(&run, &comparisons), || {
+        render::results::draw(&run, &comparisons) + &render::annotations::draw(&run.summary)
+    })?;
     Ok(run.summary.status)
 }
 

@@ -13,14 +13,12 @@ use regatta_shared::{
 };
 use serde_json::json;
 
-use super::coordinator::Database;
+use super::{coordinator::Database, lifetime};
 use crate::{
     failure,
     render::{self, Format, Table},
     session::{Fleet, Session, read},
 };
-
-const MAX_LIFETIME_SECONDS: u64 = 100 * 365 * 86_400;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -33,7 +31,7 @@ pub(super) enum Command {
         #[arg(long, value_parser = parse_name)]
         name: Option<String>,
         /// The token's lifetime, such as 90s, 15m, 12h or 30d. By default it never expires
-        #[arg(long, value_name = "TIME", value_parser = parse_lifetime)]
+        #[arg(long, value_name = "TIME", value_parser = lifetime::parse)]
         expires: Option<Duration>,
         #[command(flatten)]
         database: Database,
@@ -126,15 +124,4 @@ fn draw(tokens: &[TokenInfo]) -> String {
 
 fn parse_name(text: &str) -> Result<String, Invalid> {
     check_word(text).map(|()| text.to_owned())
-}
-
-fn parse_lifetime(text: &str) -> Result<Duration, Invalid> {
-    for (unit, unit_seconds) in [('s', 1), ('m', 60), ('h', 3_600), ('d', 86_400)] {
-        if let Some(count) = text.strip_suffix(unit).and_then(|count| count.parse::<u64>().ok())
-            && let seconds @ 1..=MAX_LIFETIME_SECONDS = count.saturating_mul(unit_seconds)
-        {
-            return Ok(Duration::from_secs(seconds));
-        }
-    }
-    Err(Invalid::new("write a whole number and s, m, h or d, such as 30d"))
 }

@@ -1,5 +1,6 @@
 //! Terminal output, at most 100 columns wide. Results go to stdout, and everything else to stderr.
 
+pub(crate) mod annotations;
 mod column;
 pub(crate) mod comparison;
 pub(crate) mod identity;

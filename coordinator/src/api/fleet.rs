@@ -26,6 +26,16 @@ impl FleetService for Coordinator {
         Ok(Response::new(v1::ListAgentsResponse { agents, next_page_token, total, online }))
     }
 
+    async fn remove_agent(
+        &self,
+        request: Request<v1::RemoveAgentRequest>,
+    ) -> Reply<v1::RemoveAgentResponse> {
+        let name: String = read(request.into_inner().name)?;
+        let failed_jobs = self.store.retire(&name).await?;
+        tracing::info!(agent = name, "an agent was removed");
+        Ok(Response::new(v1::RemoveAgentResponse { failed_jobs }))
+    }
+
     async fn get_caller(
         &self,
         request: Request<v1::GetCallerRequest>,

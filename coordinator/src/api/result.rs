@@ -63,6 +63,7 @@ impl ResultService for Coordinator {
             spans: spans.into_wire(),
             points,
             histograms: histograms.into_wire(),
+            samples_dropped: self.store.lacks_samples(&result.run).await?,
         }))
     }
 

@@ -4,7 +4,7 @@ use regatta_proto::v1::{self, run_service_server::RunService};
 use regatta_shared::{
     base::limits,
     compare::estimate::Target,
-    queue::{jobs, preview::Preview},
+    queue::{jobs, preview::Preview, run_filter::RunFilter},
     wire::{self, Wire as _},
 };
 use tonic::{Request, Response};
@@ -88,6 +88,35 @@ impl RunService for Coordinator {
         Ok(Response::new(v1::RetryRunResponse { jobs: self.store.retry(&run).await?, run }))
     }
 
+    async fn tag_run(&self, request: Request<v1::TagRunRequest>) -> Reply<v1::TagRunResponse> {
+        let request = request.into_inner();
+        let run = self.store.find_run(&request.run).await?;
+        self.store.tag(&run, &request.add, &request.remove).await?;
+        let summary = self.store.summary(&run).await?.into_wire();
+        Ok(Response::new(v1::TagRunResponse { summary }))
+    }
+
+    async fn set_run_note(
+        &self,
+        request: Request<v1::SetRunNoteRequest>,
+    ) -> Reply<v1::SetRunNoteResponse> {
+        let request = request.into_inner();
+        let run = self.store.find_run(&request.run).await?;
+        self.store.set_note(&run, &read::<String, _>(request.note)?).await?;
+        let summary = self.store.summary(&run).await?.into_wire();
+        Ok(Response::new(v1::SetRunNoteResponse { summary }))
+    }
+
+    async fn delete_run(
+        &self,
+        request: Request<v1::DeleteRunRequest>,
+    ) -> Reply<v1::DeleteRunResponse> {
+        let v1::DeleteRunRequest { run, whole_study, dry_run } = request.into_inner();
+        let run = self.store.find_run(&run).await?;
+        let runs = self.store.delete(&run, whole_study, dry_run).await?.into_wire();
+        Ok(Response::new(v1::DeleteRunResponse { runs }))
+    }
+
     async fn list_runs(
         &self,
         request: Request<v1::ListRunsRequest>,
@@ -99,7 +128,8 @@ impl RunService for Coordinator {
         };
         let before: String = read(request.page_token)?;
         let before = if before.is_empty() { None } else { Some(before.as_str()) };
-        let runs = self.store.runs(before, size).await?;
+        let filter: RunFilter = read(request.filter.unwrap_or_default())?;
+        let runs = self.store.runs(&filter, before, size).await?;
         let next_page_token = runs.get(size - 1).map(|last| last.run.clone()).unwrap_or_default();
         Ok(Response::new(v1::ListRunsResponse { runs: runs.into_wire(), next_page_token }))
     }
@@ -213,7 +243,7 @@ impl RunService for Coordinator {
                     }
                 }
             }
-            Ok(())
+            Ok(store.require_samples(&run).await?)
         })
     }
 }

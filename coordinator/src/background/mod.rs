@@ -2,6 +2,7 @@
 
 mod deadlines;
 mod looks;
+mod retention;
 mod studies;
 mod ticker;
 mod tokens;
@@ -15,6 +16,7 @@ pub(crate) async fn run(coordinator: &Coordinator) -> ! {
         never = tokens::run(coordinator) => never,
         never = looks::run(coordinator) => never,
         never = studies::run(coordinator) => never,
+        never = retention::run(coordinator) => never,
         never = wake_ups::run(coordinator) => never,
     }
 }

@@ -34,6 +34,8 @@ pub struct Coordinator {
     pub(crate) revocations: Revocations,
     /// In local mode, the only agent that runs may use. It reads model files in place.
     pub(crate) local_agent: Option<String>,
+    /// How long raw samples are kept. By default, for ever.
+    pub(crate) keep_samples: Option<Duration>,
 }
 
 impl Coordinator {
@@ -62,7 +64,13 @@ impl Coordinator {
             links: Links::default(),
             revocations: Revocations::default(),
             local_agent: None,
+            keep_samples: None,
         }
+    }
+
+    /// Has the coordinator drop the raw samples of runs that ended longer ago than `age`.
+    pub fn keeping_samples_for(self, age: Option<Duration>) -> Self {
+        Self { keep_samples: age, ..self }
     }
 
     pub async fn create_token(

@@ -5,7 +5,7 @@ use regatta_shared::{
         Options,
         gate::{Gate, GateReport},
     },
-    results::filter::Filter,
+    results::{filter::Filter, result::JobResult},
 };
 
 use super::{
@@ -40,6 +40,13 @@ impl Coordinator {
         for Match { result, baseline } in matches {
             match baseline {
                 Err(reason) => gate.add_unmatched(result, reason),
+                Ok(Held { baseline, .. })
+                    if self.hides_lost_requests(&baseline, result).await? =>
+                {
+                    let reason = "some of its requests did not complete, and the raw samples that \
+                                  would show whether the baseline completed them were dropped";
+                    gate.add_unmatched(result, reason.to_owned());
+                }
                 Ok(Held { baseline, stored_metric }) => {
                     let mut comparisons = Vec::new();
                     for options in gate.checks(&baseline, stored_metric)? {
@@ -51,5 +58,13 @@ impl Coordinator {
             }
         }
         Ok(gate.report())
+    }
+
+    /// Whether the result may have lost requests that can no longer be counted.
+    async fn hides_lost_requests(&self, baseline: &JobResult, result: &JobResult) -> Result<bool> {
+        let has_losses = result.requests.failed > Some(0) || result.requests.cut_off > 0;
+        Ok(has_losses
+            && (self.store.lacks_samples(&baseline.run).await?
+                || self.store.lacks_samples(&result.run).await?))
     }
 }

@@ -23,6 +23,11 @@ impl Coordinator {
             Judgement::Decided(comparison) => Ok(*comparison),
             Judgement::NeedsSamples(undecided) => {
                 let common = self.store.common(baseline, candidate).await?;
+                for run in [&baseline.run, &candidate.run] {
+                    if self.store.lacks_samples(run).await? {
+                        return Ok(undecided.without_samples_of(run));
+                    }
+                }
                 Ok(undecided.decide(common.as_ref()))
             }
         }

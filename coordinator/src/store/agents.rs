@@ -18,7 +18,7 @@ impl Store {
                 "INSERT INTO agents (name, agent, instance, link, seen_ms, available_ms)
                  VALUES ($1, $2, $3, $4, {now}, {now})
                  ON CONFLICT (name) DO UPDATE
-                 SET agent = $2, instance = $3, link = $4, seen_ms = {now}
+                 SET agent = $2, instance = $3, link = $4, seen_ms = {now}, retired = 0
                  WHERE agents.instance = $3 OR agents.link IS NULL OR agents.seen_ms < {now} - $5",
             )
             .bind(&agent.name)
@@ -64,6 +64,30 @@ impl Store {
         Ok(())
     }
 
+    /// Revokes the agent's key and fails its open jobs, and returns how many it had. The agent is no
+    /// longer listed or selected, until a machine enrols under its name.
+    pub(crate) async fn retire(&self, name: &str) -> Result<u32> {
+        let mut tx = self.begin().await?;
+        let retire =
+            self.sql("UPDATE agents SET retired = 1, link = NULL WHERE name = $1 AND retired = 0");
+        if retire.bind(name).execute(&mut *tx).await?.rows_affected() == 0 {
+            let message = format!("there is no agent `{name}`; `regatta agents` lists them");
+            return Err(Error::NotFound(message));
+        }
+        let revoke = self
+            .sql("UPDATE tokens SET revoked = 1, ends_ms = {now} WHERE agent = $1 AND revoked = 0");
+        revoke.bind(name).execute(&mut *tx).await?;
+        let count = self.sql(
+            "SELECT COUNT(*) AS jobs FROM jobs WHERE agent = $1 AND status IN ('queued', 'running')",
+        );
+        let open_jobs = count.bind(name).fetch_one(&mut *tx).await?.number("jobs")?;
+        tx.commit().await?;
+        // If the coordinator stops here, the jobs fail later, as those of any absent agent do.
+        self.abandon(name, &format!("agent {name} was removed")).await?;
+        self.release(name).await?;
+        Ok(open_jobs)
+    }
+
     /// Up to `limit` agents whose names come after `after` and contain `search`.
     pub(crate) async fn agents(
         &self,
@@ -84,7 +108,7 @@ impl Store {
         let query = self.sql(
             "SELECT COUNT(*) AS total,
                 COUNT(CASE WHEN link IS NOT NULL AND seen_ms >= {now} - $1 THEN 1 END) AS online
-             FROM agents",
+             FROM agents WHERE retired = 0",
         );
         let row = query.bind(bigint(SILENCE.as_millis())).fetch_one(&self.pool).await?;
         Ok((row.number("total")?, row.number("online")?))
@@ -105,7 +129,7 @@ impl Store {
              LEFT JOIN attempts r ON r.id = (
                 SELECT MIN(id) FROM attempts WHERE agent = a.name AND state = 'running')
              LEFT JOIN tasks t ON t.run = r.run AND t.number = r.task
-             WHERE a.name >= $1 AND a.name <> $4
+             WHERE a.name >= $1 AND a.name <> $4 AND a.retired = 0
                 AND ($5 = '' OR REPLACE(LOWER(a.name), $5, '') <> LOWER(a.name))
              ORDER BY a.name LIMIT $2",
         );

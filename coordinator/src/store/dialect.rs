@@ -22,6 +22,8 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("drafts", include_str!("../../migrations/0007_drafts.sql")),
     ("sessions", include_str!("../../migrations/0008_sessions.sql")),
     ("prices", include_str!("../../migrations/0011_prices.sql")),
+    ("housekeeping", include_str!("../../migrations/0013_housekeeping.sql")),
+    ("job names", include_str!("../../migrations/0014_job_names.sql")),
 ];
 pub(super) const SQLITE_FILE: &str = "regatta.db";
 const DRIVERS: &[AnyDriver] = &[postgres::DRIVER, sqlx::sqlite::any::DRIVER];

@@ -22,8 +22,8 @@ impl Store {
             "SELECT
                 (SELECT COUNT(*) FROM agents WHERE link IS NOT NULL AND seen_ms >= {now} - $1)
                     AS agents_online,
-                (SELECT COUNT(*) FROM agents WHERE link IS NULL OR seen_ms < {now} - $1)
-                    AS agents_offline,
+                (SELECT COUNT(*) FROM agents
+                    WHERE retired = 0 AND (link IS NULL OR seen_ms < {now} - $1)) AS agents_offline,
                 (SELECT COUNT(*) FROM jobs WHERE status IN ('queued', 'running')) AS jobs_open,
                 (SELECT COUNT(*) FROM tasks WHERE state = 'queued') AS tasks_queued,
                 (SELECT COUNT(*) FROM attempts WHERE state = 'running') AS attempts_running,

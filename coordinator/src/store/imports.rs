@@ -98,6 +98,7 @@ impl Store {
             JobResult { job: earlier.job.clone(), run: earlier.run.clone(), void: None, ..result };
         let job = bigint(earlier.number());
         self.keep_result(tx, &result.run, job, &result).await?;
+        self.name_job(tx, &result.run, job, &result).await?;
         self.review_standing(tx, earlier).await?;
         self.review_standing(tx, &result).await?;
         self.result_in(&mut **tx, &result.run, job).await
@@ -129,6 +130,7 @@ impl Store {
         .execute(&mut **tx)
         .await?;
         self.keep_result(tx, &result.run, job, &result).await?;
+        self.name_job(tx, &result.run, job, &result).await?;
         self.review_standing(tx, &result).await?;
         Ok(result)
     }

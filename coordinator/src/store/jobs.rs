@@ -4,7 +4,7 @@ use regatta_shared::{base::text, queue::states::TaskEvent, results::status::Stat
 use sqlx::any::AnyRow;
 
 use super::{Columns as _, Store, Tx};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 
 const MAX_REASON_CHARS: usize = 2_000;
 
@@ -42,6 +42,12 @@ impl Store {
         );
         let reopened = reopen_jobs.bind(run).execute(&mut *tx).await?.rows_affected();
         if reopened > 0 {
+            if self.lacks_samples_in(&mut *tx, run).await? {
+                return Err(invalid(format!(
+                    "the raw samples of run {run} were dropped, so new rounds cannot be added to its \
+                     old ones; `regatta rerun {run}` measures it anew"
+                )));
+            }
             // Release 0.1 may have imported the spec unchecked.
             self.spec_in(&mut *tx, run).await?.check()?;
         }

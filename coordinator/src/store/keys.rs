@@ -22,8 +22,9 @@ impl Store {
         Ok(())
     }
 
-    /// Updates the keys of a run's results and baselines, and the standings of its contenders.
+    /// Updates the names and keys of a run's results and baselines, and the standings of its contenders.
     pub(super) async fn update_keys(&self, tx: &mut Tx, run: &str) -> Result<()> {
+        self.name_jobs(tx, run).await?;
         let query = self.sql(
             "SELECT number, status, reason, void, result FROM jobs
              WHERE run = $1 AND series IS NOT NULL",

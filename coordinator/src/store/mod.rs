@@ -9,6 +9,7 @@
 //! reaches other tables by scalar subqueries. A planner can reorder a join, but not a subquery.
 
 mod agents;
+mod annotations;
 mod archive;
 mod artifacts;
 mod attempt_records;
@@ -18,11 +19,13 @@ mod batch;
 mod cache;
 mod claim;
 mod columns;
+mod deletion;
 mod derivation;
 mod dialect;
 mod faults;
 mod gauges;
 mod imports;
+mod job_names;
 mod jobs;
 mod keys;
 mod looks;
@@ -37,6 +40,8 @@ mod read_only;
 mod receipts;
 mod remeasure;
 mod results;
+mod retention;
+mod run_list;
 mod runs;
 mod samples;
 mod settings;

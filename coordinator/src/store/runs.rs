@@ -10,7 +10,7 @@ use regatta_shared::{
 };
 use sqlx::AnyExecutor;
 
-use super::{Columns as _, Store, Tx, bigint};
+use super::{Columns as _, Store, Tx};
 use crate::error::{Error, Result};
 
 const LATEST: &str = "latest";
@@ -68,9 +68,11 @@ impl Store {
     pub(crate) async fn summary(&self, run: &str) -> Result<RunSummary> {
         let rows = self
             .sql(
-                "SELECT r.name, r.created_ms, j.status, COUNT(*) AS jobs
+                "SELECT r.name, r.created_ms, r.samples_dropped_ms, j.status, COUNT(*) AS jobs,
+                    (SELECT note FROM notes WHERE run = $1) AS note,
+                    (SELECT string_agg(tag, ',') FROM tags WHERE run = $1) AS tags
                  FROM runs r JOIN jobs j ON j.run = r.id WHERE r.id = $1
-                 GROUP BY r.name, r.created_ms, j.status",
+                 GROUP BY r.name, r.created_ms, r.samples_dropped_ms, j.status",
             )
             .bind(run)
             .fetch_all(&self.pool)
@@ -78,36 +80,19 @@ impl Store {
         let first = rows.first().ok_or_else(|| no_run(run))?;
         let counts = rows.iter().map(|row| Ok((row.word("status")?, row.number("jobs")?)));
         let jobs: BTreeMap<Status, u32> = counts.collect::<Result<_>>()?;
+        let tags = first.maybe_text("tags")?.unwrap_or_default();
+        let mut tags: Vec<_> = tags.split_terminator(',').map(str::to_owned).collect();
+        tags.sort_unstable();
         Ok(RunSummary {
             run: run.to_owned(),
             name: first.text("name")?,
             status: Status::of_run(&jobs),
             created_ms: first.number("created_ms")?,
             jobs,
+            tags,
+            note: first.maybe_text("note")?,
+            samples_dropped_ms: first.maybe_number("samples_dropped_ms")?,
         })
-    }
-
-    /// Lists up to `limit` runs, newest first. With `before`, it lists only runs older than that run.
-    pub(crate) async fn runs(&self, before: Option<&str>, limit: usize) -> Result<Vec<RunSummary>> {
-        let before_ms = match before {
-            Some(run) => self.summary(run).await?.created_ms,
-            None => i64::MAX,
-        };
-        let rows = self
-            .sql(
-                "SELECT id FROM runs WHERE (created_ms, id) < ($1, $2)
-                 ORDER BY created_ms DESC, id DESC LIMIT $3",
-            )
-            .bind(before_ms)
-            .bind(before.unwrap_or_default())
-            .bind(bigint(limit))
-            .fetch_all(&self.pool)
-            .await?;
-        let mut runs = Vec::with_capacity(rows.len());
-        for row in rows {
-            runs.push(self.summary(&row.text("id")?).await?);
-        }
-        Ok(runs)
     }
 
     /// Lists the jobs of a run that was not imported, in order.

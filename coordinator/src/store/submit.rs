@@ -98,8 +98,20 @@ impl NewRun<'_> {
     async fn insert_jobs(&self, tx: &mut Tx, agents: &[&Agent]) -> Result<()> {
         let hardware_by_agent: BTreeMap<_, _> =
             agents.iter().map(|agent| (&agent.name, &agent.hardware)).collect();
-        let columns =
-            ["run", "number", "agent", "preparation", "status", "reason", "job", "result", "look"];
+        let columns = [
+            "run",
+            "number",
+            "agent",
+            "preparation",
+            "status",
+            "reason",
+            "job",
+            "result",
+            "look",
+            "model",
+            "engine",
+            "workload",
+        ];
         let mut insert = BatchInsert::new("jobs", columns);
         for (number, job) in self.jobs.iter().enumerate() {
             let hardware = hardware_by_agent[&job.agent].clone();
@@ -116,6 +128,9 @@ impl NewRun<'_> {
                 json(job)?.into(),
                 json(&result)?.into(),
                 Value::Text(job.auto_rounds(self.spec).map(|_| "later".to_owned())),
+                result.model.into(),
+                result.engine.into(),
+                result.workload.into(),
             ];
             insert.push(tx, row).await?;
         }

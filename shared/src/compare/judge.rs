@@ -47,6 +47,19 @@ impl<'a> Judgement<'a> {
 }
 
 impl Undecided<'_> {
+    /// The verdict if a run's samples were dropped, so that its requests cannot be matched.
+    pub fn without_samples_of(self, run: &str) -> Comparison {
+        let whole = self.decide(None);
+        if whole.metric == Metric::Load {
+            return whole;
+        }
+        let reason = format!(
+            "the sides may have completed different requests, and the raw samples of run {run}, \
+             which would show that, were dropped"
+        );
+        refuse(whole, reason)
+    }
+
     /// `common` is absent if the samples show that every round completed the same requests.
     ///
     /// A per-request metric is compared on the common requests. Throughput belongs to a whole

@@ -1,11 +1,13 @@
 //! How a run becomes work: jobs, tasks, their states, and previews.
 
+pub mod annotations;
 pub mod capabilities;
 pub mod jobs;
 mod new_result;
 mod placement;
 pub mod preview;
 pub mod repeat;
+pub mod run_filter;
 pub mod run_state;
 pub mod states;
 pub mod task;

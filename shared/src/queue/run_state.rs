@@ -17,6 +17,10 @@ pub struct RunSummary {
     pub created_ms: i64,
     /// The number of jobs with each status.
     pub jobs: BTreeMap<Status, u32>,
+    pub tags: Vec<String>,
+    pub note: Option<String>,
+    /// When the retention dropped the run's raw samples.
+    pub samples_dropped_ms: Option<i64>,
 }
 
 /// One update for a client that watches a run.

@@ -6,7 +6,7 @@ use super::{Wire, chosen, in_field};
 use crate::{
     base::text::Invalid,
     queue::{
-        preview, run_state,
+        preview, run_filter, run_state,
         task::{self, Outcome, Task},
     },
 };
@@ -20,7 +20,10 @@ records! {
     }
     task::Input => Input { digest, slot_tokens, lengths, ignores_thinking }
     task::Prepared => Prepared { weights, inputs, canary_input }
-    run_state::RunSummary => RunSummary { run, name, status, created_ms, jobs }
+    run_state::RunSummary => RunSummary {
+        run, name, status, created_ms, jobs, tags, note, samples_dropped_ms
+    }
+    run_filter::RunFilter => RunFilter { tags, search, status, agent, model, since_ms, before_ms }
     run_state::RunState => WatchRunResponse {
         summary, tasks_done, tasks_total, activities, waiting_for, notices
     }

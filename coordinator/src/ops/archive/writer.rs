@@ -71,6 +71,7 @@ pub(crate) async fn write<S: Sink>(
         writer.add_artifact(coordinator, artifact).await?;
     }
     for run in runs {
+        let had_samples = !store.lacks_samples(run).await?;
         for table in TABLES {
             let mut rows = pin!(store.rows(table, run));
             while let Some(mut values) = rows.try_next().await? {
@@ -80,6 +81,11 @@ pub(crate) async fn write<S: Sink>(
                 let table = table.name.to_owned();
                 writer.add(Line::Row { table, run: run.clone(), values }).await?;
             }
+        }
+        // The archive would otherwise lack samples and not say so. This also finds a deleted run.
+        if store.lacks_samples(run).await? && had_samples {
+            let message = format!("the samples of run {run} were dropped meanwhile; export again");
+            return Err(Error::NotFound(message).into());
         }
     }
     writer.add(Line::End { lines: writer.lines }).await?;

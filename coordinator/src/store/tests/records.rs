@@ -111,8 +111,8 @@ async fn runs_are_found_and_paged(store: Store) {
     for _ in 0..3 {
         submit(&store, &fixtures::spec(), &["a"]).await;
     }
-    let all = store.runs(None, 9).await.unwrap();
-    assert_eq!(store.runs(Some(&all[0].run), 1).await.unwrap(), all[1..2]);
+    let all = store.runs(&Default::default(), None, 9).await.unwrap();
+    assert_eq!(store.runs(&Default::default(), Some(&all[0].run), 1).await.unwrap(), all[1..2]);
     assert_eq!(store.find_run("latest").await.unwrap(), all[0].run);
     assert_eq!(store.find_run(&all[2].run[..7].to_uppercase()).await.unwrap(), all[2].run);
     assert!(matches!(store.find_run("%").await, Err(Error::NotFound(_))));

@@ -15,6 +15,7 @@ use crate::{
     },
     compare::Options,
     queue::{
+        annotations::{check_note, check_tag, check_tag_count},
         jobs::Job,
         states::{AttemptState, TaskState},
         task::Prepared,
@@ -46,6 +47,7 @@ pub(super) struct RunCheck {
     /// The task and the number of each attempt.
     attempts: BTreeSet<(i64, i64)>,
     has_study: bool,
+    tags: usize,
 }
 
 struct Task {
@@ -69,6 +71,7 @@ impl RunCheck {
             rounds: BTreeSet::new(),
             attempts: BTreeSet::new(),
             has_study: false,
+            tags: 0,
         })
     }
 
@@ -78,6 +81,11 @@ impl RunCheck {
 
     pub(super) fn add(&mut self, row: &Row) -> Result<(), Invalid> {
         match row.table.name {
+            "tags" => {
+                self.tags += 1;
+                check_tag_count(self.tags).and(check_tag(row.text("tag")))
+            }
+            "notes" => check_note(row.text("note")),
             "jobs" => self.add_job(row),
             "tasks" => self.add_task(row),
             "attempts" => self.add_attempt(row),

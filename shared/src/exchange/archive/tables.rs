@@ -40,13 +40,20 @@ pub const TABLES: &[Table] = &[
     Table {
         name: "runs",
         run_column: "id",
-        columns: &[(Text, "id name spec"), (Instant, "created_ms opened_ms"), (Count, "wait_ms")],
+        columns: &[
+            (Text, "id name spec"),
+            (Instant, "created_ms opened_ms samples_dropped_ms?"),
+            (Count, "wait_ms"),
+        ],
     },
+    Table { name: "tags", run_column: "run", columns: &[(Text, "run tag")] },
+    Table { name: "notes", run_column: "run", columns: &[(Text, "run note")] },
     Table {
         name: "jobs",
         run_column: "run",
         columns: &[
             (Text, "run agent reason? notice? void? job result"),
+            (Text, "model? engine? workload?"),
             (Word, "status look?"),
             (Sha256, "series? contender?"),
             (Count, "number preparation? settled? disturbed?"),
