@@ -57,6 +57,24 @@ keyword! {
         TensorSplit = "tensor_split",
         /// A position among the job's GPUs, from 0.
         MainGpu = "main_gpu",
+        /// The number of replicas of the model behind one server.
+        DataParallel = "data_parallel",
+        /// The share of each GPU's memory that the engine takes at its start.
+        MemoryFraction = "memory_fraction",
+        /// The size in MiB of the KV cache on each GPU.
+        KvCacheMib = "kv_cache_mib",
+        /// How many tokens the KV cache of one replica holds.
+        KvCacheTokens = "kv_cache_tokens",
+        /// The type in which the engine holds unquantised weights and computes.
+        Dtype = "dtype",
+        /// The engine's name for a method with which it quantises or reads the weights.
+        Quantization = "quantization",
+        /// Whether the engine runs without capturing CUDA graphs.
+        Eager = "eager",
+        /// Whether a long prompt is processed in parts of `batch` tokens.
+        ChunkedPrefill = "chunked_prefill",
+        /// The engine's name for its attention kernels.
+        AttentionBackend = "attention_backend",
         ..
     }
 }
@@ -70,7 +88,8 @@ pub enum Value {
 }
 
 const CACHE_TYPES: &[&str] =
-    &["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"];
+    &["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "fp8_e4m3", "fp8_e5m2"];
+const DTYPES: &[&str] = &["float32", "float16", "bfloat16"];
 
 const BACKENDS: &[&str] = &["cpu", "gpu"];
 /// `none`, and each method in the module `speculation`.
@@ -102,7 +121,9 @@ impl Setting {
             Self::FlashAttention
             | Self::ContinuousBatching
             | Self::Thinking
-            | Self::ExpertParallel => {
+            | Self::ExpertParallel
+            | Self::Eager
+            | Self::ChunkedPrefill => {
                 return match value.to_string().to_lowercase().as_str() {
                     "true" | "on" => Ok(Value::Flag(true)),
                     "false" | "off" => Ok(Value::Flag(false)),
@@ -111,6 +132,9 @@ impl Setting {
             }
             Self::CacheTypeK | Self::CacheTypeV => return word(CACHE_TYPES),
             Self::Backend => return word(BACKENDS),
+            Self::Dtype => return word(DTYPES),
+            Self::Quantization | Self::AttentionBackend => return self.check_name(&value),
+            Self::MemoryFraction => return check_memory_fraction(&value),
             Self::SplitMode => return word(SPLIT_MODES),
             Self::Speculation => return word(SPECULATIONS),
             Self::DraftModel => return self.check_text(value),
@@ -124,15 +148,16 @@ impl Setting {
                 )));
             }
             Self::Parallel | Self::Threads => (1, 4_096),
-            Self::Context => (1, 1 << 28),
+            Self::Context | Self::KvCacheTokens => (1, 1 << 28),
             Self::GpuLayers | Self::DraftGpuLayers => (0, 9_999),
             Self::CpuMoeLayers | Self::DraftMinTokens => (0, 1_024),
             Self::DraftTokens | Self::NgramSize => (1, 1_024),
-            Self::TensorParallel | Self::PipelineParallel => (1, MAX_GPUS),
+            Self::TensorParallel | Self::PipelineParallel | Self::DataParallel => (1, MAX_GPUS),
             Self::MainGpu => (0, MAX_GPUS - 1),
             Self::Batch | Self::MicroBatch => (1, 1 << 20),
             Self::Poll => (0, 100),
             Self::CacheRam => (0, 1 << 24),
+            Self::KvCacheMib => (1, 1 << 24),
         };
         match value {
             Value::Number(number) if (min..=max).contains(&number) => Ok(value),
@@ -150,6 +175,16 @@ impl Setting {
             }
             _ => Err(Invalid(format!("`{self}` is one line of text, of at most 4 KiB"))),
         }
+    }
+
+    /// Only the engine knows which names there are. The check keeps a name from passing for a
+    /// flag, a path or a Python class.
+    fn check_name(self, value: &Value) -> Result<Value, Invalid> {
+        let name = value.to_string().to_lowercase();
+        if text::pattern!(r"^[a-z][a-z0-9_-]{0,63}$").is_match(&name) {
+            return Ok(Value::Word(name));
+        }
+        Err(Invalid(format!("`{self}` is one of the engine's names: letters, digits, `_` and `-`")))
     }
 
     pub fn flag_in(self, settings: &Settings) -> Option<bool> {
@@ -179,6 +214,13 @@ fn check_probability(value: &Value) -> Result<Value, Invalid> {
     match value.to_string().parse::<f64>() {
         Ok(number) if (0.0..=1.0).contains(&number) => Ok(Value::Word(number.abs().to_string())),
         _ => Err(Invalid::new("`draft_min_probability` is a number from 0 to 1")),
+    }
+}
+
+fn check_memory_fraction(value: &Value) -> Result<Value, Invalid> {
+    match value.to_string().parse::<f64>() {
+        Ok(number) if (0.01..=1.0).contains(&number) => Ok(Value::Word(number.to_string())),
+        _ => Err(Invalid::new("`memory_fraction` is a number from 0.01 to 1, such as 0.8")),
     }
 }
 
@@ -215,6 +257,14 @@ pub fn keeps_weights_in_ram(settings: &Settings) -> bool {
         || settings.get(&Setting::CpuMoeLayers).is_some_and(|layers| *layers != Value::Number(0))
 }
 
+/// Whether an engine with these settings in effect took its memory at the start. Its peak memory
+/// then shows a setting, and not what the model needs.
+pub fn reserves_memory(in_effect: &Settings) -> bool {
+    [Setting::MemoryFraction, Setting::KvCacheMib, Setting::KvCacheTokens]
+        .iter()
+        .any(|setting| in_effect.contains_key(setting))
+}
+
 /// Whether the settings make several GPUs work on each layer at the same time.
 pub fn splits_each_layer(settings: &Settings) -> bool {
     Setting::TensorParallel.number_in(settings).is_some_and(|gpus| gpus > 1)
@@ -223,7 +273,7 @@ pub fn splits_each_layer(settings: &Settings) -> bool {
 
 /// The number of GPUs that the settings ask for, if they ask for a number.
 pub fn gpus_needed(settings: &Settings) -> Option<usize> {
-    let degrees = [Setting::TensorParallel, Setting::PipelineParallel].into_iter();
+    let degrees = [Setting::TensorParallel, Setting::PipelineParallel, Setting::DataParallel].into_iter();
     let by_degrees =
         degrees.filter_map(|degree| degree.number_in(settings)).reduce(u64::saturating_mul);
     let by_shares = Setting::TensorSplit.word_in(settings).map(|shares| shares.split(',').count());
@@ -259,7 +309,7 @@ mod tests {
     use crate::fixtures::seeded;
 
     #[test]
-    fn shares_probabilities_and_tensor_rules_get_one_spelling_or_are_refused() {
+    fn numbers_names_and_tensor_rules_get_one_spelling_or_are_refused() {
         for (setting, given, standard) in [
             (Setting::TensorSplit, "3.0 / 1", Some("3,1")),
             (Setting::TensorSplit, "3", None),
@@ -268,6 +318,12 @@ mod tests {
             (Setting::DraftMinProbability, "0.750", Some("0.75")),
             (Setting::DraftMinProbability, "-0.0", Some("0")),
             (Setting::DraftMinProbability, "75", None),
+            (Setting::MemoryFraction, "0.80", Some("0.8")),
+            (Setting::MemoryFraction, "0", None),
+            (Setting::MemoryFraction, "90", None),
+            (Setting::AttentionBackend, "FLASH_ATTN", Some("flash_attn")),
+            (Setting::AttentionBackend, "my.module.Class", None),
+            (Setting::Quantization, "--host", None),
             (Setting::CpuMoeLayers, "ALL", Some("all")),
             (Setting::OverrideTensor, r"blk\.1\.=CPU,exps=CUDA0", Some(r"blk\.1\.=CPU,exps=CUDA0")),
             (Setting::OverrideTensor, "a=CPU;b=CPU", None),

@@ -9,6 +9,9 @@ use crate::base::{
     warning::{Code, Warning},
 };
 
+/// This engine's only n-gram lookup keeps its tables from one request to the next.
+const SHARES_NGRAMS: &str = "sglang";
+
 keyword! {
     /// Where an engine's drafted tokens come from.
     pub enum Speculation {
@@ -35,13 +38,13 @@ impl Speculation {
 
     /// Whether drafts are looked up in earlier text, and not computed by a network.
     pub fn is_lookup(self) -> bool {
-        self == Self::Ngram || self.remembers_requests()
+        matches!(self, Self::Ngram | Self::NgramMapK | Self::NgramMapK4v | Self::NgramMod)
     }
 
     /// Whether the server keeps what it learnt from one request for the next. No setting of the
     /// prompt cache stops that, so a prompt that is sent twice has its whole reply drafted.
-    pub fn remembers_requests(self) -> bool {
-        matches!(self, Self::NgramMapK | Self::NgramMapK4v | Self::NgramMod)
+    pub fn remembers_requests(self, engine_kind: &str) -> bool {
+        self.is_lookup() && (self != Self::Ngram || engine_kind == SHARES_NGRAMS)
     }
 
     pub fn needs_draft_model(self) -> bool {
@@ -62,14 +65,14 @@ impl Speculation {
     }
 
     /// Fails with the reason why this method would give a wrong figure on the workload.
-    pub fn check_workload(self, workload: &Workload) -> Result<(), String> {
+    pub fn check_workload(self, engine_kind: &str, workload: &Workload) -> Result<(), String> {
         if workload.info().uses_engine_tool() {
             return Err(
                 "an engine's own benchmark tool does not speculate; use kind = \"serving\"".into(),
             );
         }
         let has_real_prompts = workload.dataset.is_some() && workload.cache == Cache::Cold;
-        if self.remembers_requests() && !has_real_prompts {
+        if self.remembers_requests(engine_kind) && !has_real_prompts {
             return Err(self.describe_memory());
         }
         Ok(())
@@ -77,10 +80,14 @@ impl Speculation {
 
     /// The error for a workload whose prompts repeat or resemble each other.
     pub fn describe_memory(self) -> String {
+        let (method, alternative) = match self {
+            Self::Ngram => ("this engine's ngram", ""),
+            _ => (self.as_str(), ", or speculation = \"ngram\", which remembers nothing"),
+        };
         format!(
-            "{self} remembers earlier requests, so prompts that repeat would have their replies \
-             drafted from memory; use a `dataset` in which no prompt repeats and a cold cache, \
-             or speculation = \"ngram\", which remembers nothing"
+            "{method} remembers earlier requests, so prompts that repeat would have their replies \
+             drafted from memory; use a `dataset` in which no prompt repeats and a cold \
+             cache{alternative}"
         )
     }
 
@@ -156,10 +163,11 @@ mod tests {
         let warm = Workload { cache: Cache::Warm, ..real.clone() };
         let prompts = Prompts::Native { prompt_tokens: 8, depth: 0 };
         let native = Workload { prompts, ..filler.clone() };
-        let runs = |method: Speculation| {
-            [&real, &warm, &filler, &native].map(|workload| method.check_workload(workload).is_ok())
+        let runs = |method: Speculation, engine| {
+            [&real, &warm, &filler, &native].map(|workload| method.check_workload(engine, workload).is_ok())
         };
-        assert_eq!(runs(Speculation::NgramMod), [true, false, false, false]);
-        assert_eq!(runs(Speculation::Ngram), [true, true, true, false]);
+        assert_eq!(runs(Speculation::NgramMod, "llama-cpp"), [true, false, false, false]);
+        assert_eq!(runs(Speculation::Ngram, "llama-cpp"), [true, true, true, false]);
+        assert_eq!(runs(Speculation::Ngram, "sglang"), [true, false, false, false]);
     }
 }
