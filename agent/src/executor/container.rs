@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Mutex,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::ensure;
@@ -18,16 +18,18 @@ use crate::{
 };
 
 const INSPECT_TIMEOUT: Duration = Duration::from_secs(60);
-/// A container's process takes a moment to appear, so the search for it lasts up to 5 seconds.
-const WORKER_SEARCHES: u32 = 20;
+/// Some storage drivers copy the whole image before a container's process appears.
+const MAX_WORKER_SEARCH: Duration = Duration::from_secs(1_800);
 const WORKER_SEARCH_INTERVAL: Duration = Duration::from_millis(250);
+/// The default of 64 MB is too little for PyTorch's workers. Only the part in use takes RAM.
+const SHARED_MEMORY_SIZE: &str = "32g";
 
-/// A container sees the staged files, read-only and under the same paths, and no other file.
+/// A container sees the staged files, read-only, and the shared folders. They keep their paths.
 pub(crate) struct ContainerExecutor {
     image: Image,
     host: LocalExecutor,
     gpu_flags: Vec<&'static str>,
-    /// The `--volume` argument for each staged path.
+    /// The `--volume` argument for each staged file and each shared folder.
     mounts: Mutex<BTreeMap<PathBuf, String>>,
     /// The name of each container, by the process id of the client that runs it.
     names: Mutex<BTreeMap<u32, String>>,
@@ -55,15 +57,26 @@ impl ContainerExecutor {
         }
     }
 
-    /// The id of a container's first process. On a Mac that process is in a virtual machine, and
-    /// the agent cannot see it.
+    fn mount(&self, source: &Path, path: &Path, mode: &str) -> anyhow::Result<()> {
+        let mount = format!("{}:{}:{mode}", source.display(), path.display());
+        ensure!(mount.matches(':').count() == 2, "a path with a colon cannot be mounted: {mount}");
+        locked(&self.mounts).insert(path.to_owned(), mount);
+        Ok(())
+    }
+
+    /// The id of a container's first process, once it has one.
     async fn first_process_id(&self, name: &str) -> Option<u32> {
         let inspect = Invocation::new(&self.image.runtime);
         let inspect = inspect.args(["inspect", "--format", "{{.State.Pid}}", name]);
         let id: u32 = stdout_of(inspect, INSPECT_TIMEOUT).await.ok()?.trim().parse().ok()?;
-        // The daemon may be on another machine. Here, the same id would then be another process.
-        let command_line = std::fs::read_to_string(format!("/proc/{id}/cmdline")).ok()?;
-        command_line.contains(self.image.program_prefix).then_some(id)
+        (id != 0).then_some(id)
+    }
+
+    /// A Mac's containers are in a virtual machine, and a daemon may be on another machine. Here,
+    /// the same id is then another process.
+    fn is_engine(&self, id: u32) -> bool {
+        let command_line = std::fs::read_to_string(format!("/proc/{id}/cmdline"));
+        command_line.is_ok_and(|line| line.contains(self.image.program_prefix))
     }
 }
 
@@ -71,10 +84,12 @@ impl ContainerExecutor {
 impl Executor for ContainerExecutor {
     async fn stage(&self, file: &LocalFile) -> anyhow::Result<PathBuf> {
         let path = self.host.stage(file).await?;
-        let mount = format!("{}:{}:ro", file.path.display(), path.display());
-        ensure!(mount.matches(':').count() == 2, "a path with a colon cannot be mounted: {mount}");
-        locked(&self.mounts).insert(path.clone(), mount);
+        self.mount(&file.path, &path, "ro")?;
         Ok(path)
+    }
+
+    fn share_folder(&self, folder: &Path) -> anyhow::Result<()> {
+        self.mount(folder, folder, "rw")
     }
 
     async fn spawn(&self, command: Invocation, port: Option<u16>) -> anyhow::Result<Process> {
@@ -82,6 +97,9 @@ impl Executor for ContainerExecutor {
         let name = format!("regatta-{:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
         let mut run = Invocation::new(runtime).args(["run", "--rm", "--name", &name]);
         run = run.args(&self.gpu_flags);
+        if command.has_workers {
+            run = run.args(["--shm-size", SHARED_MEMORY_SIZE]);
+        }
         if let Some(port) = port {
             run = run.args(["--publish", &format!("127.0.0.1:{port}:{port}")]);
         }
@@ -122,6 +140,10 @@ impl Executor for ContainerExecutor {
         self.host.folder()
     }
 
+    fn is_container(&self) -> bool {
+        true
+    }
+
     /// The server listens on all of the container's addresses. Its port is published on loopback only.
     fn listen_address(&self) -> &'static str {
         "0.0.0.0"
@@ -129,12 +151,17 @@ impl Executor for ContainerExecutor {
 
     async fn worker_id(&self, process: &Process) -> Option<u32> {
         let name = locked(&self.names).get(&process.id())?.clone();
-        for _ in 0..WORKER_SEARCHES {
+        let started = Instant::now();
+        while started.elapsed() < MAX_WORKER_SEARCH {
             tokio::time::sleep(WORKER_SEARCH_INTERVAL).await;
-            if let Some(id) = self.first_process_id(&name).await
-                && process.is_running()
-            {
-                return Some(id);
+            let id = self.first_process_id(&name).await;
+            if !process.is_running() {
+                break;
+            }
+            if let Some(id) = id {
+                // The runtime may not have replaced its own program with the engine yet.
+                tokio::time::sleep(WORKER_SEARCH_INTERVAL).await;
+                return self.is_engine(id).then_some(id);
             }
         }
         None
@@ -143,10 +170,12 @@ impl Executor for ContainerExecutor {
 
 fn gpu_flags(vendors: &[&str], is_podman: bool) -> Vec<&'static str> {
     let has = |vendor| vendors.contains(&vendor);
+    let has_rocm = has("amd") && Path::new("/dev/kfd").exists();
     let flags = [
         (has("nvidia") && is_podman, ["--device", "nvidia.com/gpu=all"]),
         (has("nvidia") && !is_podman, ["--gpus", "all"]),
-        (has("amd") && Path::new("/dev/kfd").exists(), ["--device", "/dev/kfd"]),
+        (has_rocm, ["--device", "/dev/kfd"]),
+        (has_rocm, ["--group-add", "video"]),
         (has("amd") || has("intel"), ["--device", "/dev/dri"]),
     ];
     flags.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, flags)| flags).collect()

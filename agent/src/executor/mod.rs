@@ -24,6 +24,9 @@ pub(crate) trait Executor: Send + Sync {
     /// Makes a file available under its name in [`Self::folder`], and returns that path.
     async fn stage(&self, file: &LocalFile) -> anyhow::Result<PathBuf>;
 
+    /// Lets programs read and write a folder of the agent's, under the same path.
+    fn share_folder(&self, folder: &Path) -> anyhow::Result<()>;
+
     /// Starts a command. A server that listens on `port` becomes reachable at the same port on the
     /// agent's loopback address.
     async fn spawn(&self, command: Invocation, port: Option<u16>) -> anyhow::Result<Process>;
@@ -33,6 +36,10 @@ pub(crate) trait Executor: Send + Sync {
 
     /// The folder that holds the staged files, as the programs see it.
     fn folder(&self) -> &Path;
+
+    fn is_container(&self) -> bool {
+        false
+    }
 
     /// The address on which a server must listen.
     fn listen_address(&self) -> &'static str;

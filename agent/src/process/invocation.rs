@@ -29,6 +29,11 @@ pub(crate) struct Invocation {
     /// A command line that runs after the program has ended, even if the agent was killed.
     pub(crate) cleanup: Vec<OsString>,
     pub(crate) parse_error: ErrorParser,
+    /// Whether the program starts workers, which talk through sockets and shared memory. It then
+    /// gets a temporary folder of its own, and more time to stop.
+    pub(crate) has_workers: bool,
+    /// Whether the program's folder leads the PATH, as in an activated Python environment.
+    pub(crate) is_activated: bool,
 }
 
 impl Invocation {
@@ -42,6 +47,8 @@ impl Invocation {
             captures_stdout: false,
             cleanup: Vec::new(),
             parse_error: parse_plain_error,
+            has_workers: false,
+            is_activated: false,
         };
         invocation.hide(ALWAYS_HIDDEN).hide(&TOKEN_VARIABLES)
     }

@@ -31,6 +31,8 @@ pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Enough to read several hundred gigabytes from a slow disk.
 const READY_TIMEOUT: Duration = Duration::from_secs(1_800);
 const STOP_GRACE: Duration = Duration::from_secs(3);
+/// Workers that are killed leave their shared memory behind. SGLang checks for a stop every 5 seconds.
+const WORKERS_STOP_GRACE: Duration = Duration::from_secs(20);
 const MAX_STDOUT_BYTES: u64 = 16 << 20;
 const SIGKILL: i32 = 9;
 
@@ -43,6 +45,7 @@ pub(crate) struct Process {
     log: Shared<Log>,
     stdout: Option<File>,
     parse_error: ErrorParser,
+    stop_grace: Duration,
 }
 
 /// Runs a program to its end, and returns its stdout and stderr together.
@@ -61,8 +64,10 @@ pub(crate) async fn stdout_of(invocation: Invocation, limit: Duration) -> anyhow
 
 impl Process {
     pub(crate) fn spawn(invocation: Invocation) -> anyhow::Result<Self> {
-        let Invocation { program, args, env, folder, name, captures_stdout, cleanup, parse_error } =
-            invocation;
+        let stop_grace = if invocation.has_workers { WORKERS_STOP_GRACE } else { STOP_GRACE };
+        let Invocation {
+            program, args, env, folder, name, captures_stdout, cleanup, parse_error, ..
+        } = invocation;
         let mut command_line = file_name(&program);
         command_line.extend(args.iter().map(|argument| format!(" {}", argument.display())));
         let mut command = Command::new(&program);
@@ -100,7 +105,8 @@ impl Process {
             locked(&thread_log).is_complete = true;
         })?;
         let id = group.id();
-        Ok(Self { name, command_line, id, group: Arc::new(group.into()), log, stdout, parse_error })
+        let group = Arc::new(group.into());
+        Ok(Self { name, command_line, id, group, log, stdout, parse_error, stop_grace })
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -190,10 +196,11 @@ impl Process {
         outcome
     }
 
-    /// Sends SIGTERM to the process tree, and SIGKILL 3 seconds later.
+    /// Sends SIGTERM to the process tree, and SIGKILL if it has not ended in time.
     pub(crate) async fn stop(&self) {
         let group = self.group.clone();
-        blocking(move || locked(&group).stop(STOP_GRACE)).await;
+        let grace = self.stop_grace;
+        blocking(move || locked(&group).stop(grace)).await;
         self.wait_for_log().await;
     }
 
