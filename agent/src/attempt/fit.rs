@@ -12,7 +12,7 @@ use regatta_shared::{
     queue::task::Round,
     spec::{
         engine_kind::EngineKind,
-        model::Format,
+        model::{Format, ModelSource},
         settings::{Setting, keeps_weights_in_ram},
     },
 };
@@ -26,9 +26,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The memory that a round needs.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
+    /// Includes the draft model's weights.
     weights_bytes: u64,
     kv_cache_bytes: u64,
     place: Place,
+    /// Whether `gpu_layers` could make room.
+    has_gpu_layers: bool,
 }
 
 /// Where an engine puts the model on a machine with graphics cards.
@@ -39,15 +42,23 @@ enum Place {
     Both,
 }
 
+/// Whether the engine draws every request's KV cache from one pool, so that it runs as long as one
+/// request fits.
+fn pools_kv_cache(kind: EngineKind) -> bool {
+    kind.private.is_some_and(|private| private.settings.contains(&Setting::MemoryFraction))
+}
+
 impl Need {
     /// Absent if the model's size is unknown, or if the plan turns the check off.
     pub(super) fn of(round: &Round, kind: EngineKind) -> Option<Self> {
-        if round.guard.ignore_fit {
+        let settings = &round.engine.settings;
+        // An engine that quantises as it loads needs less than the files show.
+        if round.guard.ignore_fit || settings.contains_key(&Setting::Quantization) {
             return None;
         }
         let shape = round.weights.as_ref()?.shape?;
-        let settings = &round.engine.settings;
         let slots = engines::slots(round);
+        let requests = if pools_kv_cache(kind) { 1 } else { slots.count };
         let layers = Setting::GpuLayers.number_in(settings);
         let is_all_on_gpu = kind.private.is_some_and(|private| !private.spills_to_ram)
             && !keeps_weights_in_ram(settings)
@@ -59,10 +70,18 @@ impl Need {
         } else {
             Place::Both
         };
+        // Some of a draft model's layers may be in RAM while the model is on the cards.
+        let is_draft_apart =
+            place == Place::Cards && settings.contains_key(&Setting::DraftGpuLayers);
+        let draft = round.engine.draft_model().filter(|_| !is_draft_apart);
+        let draft_bytes = draft.and_then(ModelSource::size_bytes).unwrap_or(0);
         Some(Self {
-            weights_bytes: shape.weights_bytes,
-            kv_cache_bytes: shape.kv_cache_bytes(slots.count, slots.tokens, settings),
+            weights_bytes: shape.weights_bytes.saturating_add(draft_bytes),
+            kv_cache_bytes: shape.kv_cache_bytes(requests, slots.tokens, settings),
             place,
+            has_gpu_layers: kind
+                .private
+                .is_some_and(|private| private.settings.contains(&Setting::GpuLayers)),
         })
     }
 
@@ -97,7 +116,7 @@ impl Need {
         gpus: &[&Accelerator],
         used: &BTreeMap<String, u64>,
     ) -> Option<String> {
-        let Self { weights_bytes, kv_cache_bytes, place } = self;
+        let Self { weights_bytes, kv_cache_bytes, place, has_gpu_layers } = self;
         let cards = gpus.iter().filter(|gpu| !gpu.unified_memory && place != Place::Ram);
         let vram = cards.clone().map(|gpu| gpu.memory_bytes).sum::<Option<u64>>()?;
         let taken: u64 = cards.clone().filter_map(|gpu| used.get(&gpu.id)).sum();
@@ -107,7 +126,8 @@ impl Need {
         let (room, which) = if vram == 0 {
             (ram, "of RAM is available".to_owned())
         } else if place == Place::Cards {
-            (free_vram, format!("is free {on_cards} (`gpu_layers` can put some layers in RAM)"))
+            let fix = if has_gpu_layers { " (`gpu_layers` can put some layers in RAM)" } else { "" };
+            (free_vram, format!("is free {on_cards}{fix}"))
         } else {
             (ram.saturating_add(free_vram), format!("is available in RAM and {on_cards} together"))
         };
@@ -151,7 +171,7 @@ mod tests {
     use super::*;
 
     const NEED: Need =
-        Need { weights_bytes: 29 << 30, kv_cache_bytes: 1 << 30, place: Place::Cards };
+        Need { weights_bytes: 29 << 30, kv_cache_bytes: 1 << 30, place: Place::Cards, has_gpu_layers: true };
 
     fn gpu(id: &str, gib: u64, unified_memory: bool) -> Accelerator {
         let memory_bytes = Some(gib << 30);
