@@ -1,7 +1,10 @@
 //! Installs a pinned Python package with uv, in an environment of its own. Python and uv come from
 //! conda-forge, so the machine needs neither.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use regatta_shared::{
@@ -50,7 +53,10 @@ pub(super) async fn install(
             .lines()
             .filter(|line| line.starts_with(family) && !line.starts_with(&format!("{name}==")))
             .collect();
-        Ok(format!("{name} {version} ({})", related.join(", ").replace("==", " ")))
+        Ok(match &related[..] {
+            [] => format!("{name} {version}"),
+            _ => format!("{name} {version} ({})", related.join(", ").replace("==", " ")),
+        })
     };
     cache.package(&format!("{name}-{version}-{flavour}"), install).await
 }
@@ -65,6 +71,19 @@ pub(crate) async fn latest(cache: &Cache, name: &str) -> anyhow::Result<String> 
         .arg(wanted.path());
     let pinned = stdout_of(compile, TIMEOUT).await?;
     Ok(pinned.split_once("==").context("uv named no version")?.1.trim().to_owned())
+}
+
+/// The version of a package in the environment that holds `program`. Asking the program instead
+/// can take half a minute, if it imports PyTorch.
+pub(crate) fn version_beside(program: &Path, package: &str) -> Option<String> {
+    let program = program.canonicalize().ok()?;
+    let prefix = format!("{}-", package.replace('-', "_"));
+    let pythons = program.parent()?.parent()?.join("lib").read_dir().ok()?.flatten();
+    let folders = pythons.filter_map(|python| python.path().join("site-packages").read_dir().ok());
+    folders.flatten().flatten().find_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        Some(name.strip_prefix(&prefix)?.strip_suffix(".dist-info")?.to_owned())
+    })
 }
 
 impl Uv {
@@ -83,5 +102,24 @@ impl Uv {
         let uv =
             Invocation::new(&self.program).args(arguments).args(["--color", "never", "--python"]);
         uv.arg(&self.python).env("UV_CACHE_DIR", &self.cache).env("UV_PYTHON_DOWNLOADS", "never")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn an_environment_s_version_is_read_from_its_files() {
+        let root = tempfile::tempdir().unwrap();
+        for name in ["mlx_lm-0.3+cpu.dist-info", "mlx_cpu-9.dist-info", "mlx_lm"] {
+            fs::create_dir_all(root.path().join("lib/python3.12/site-packages").join(name)).unwrap();
+        }
+        let program = root.path().join("bin/program");
+        fs::create_dir_all(&program).unwrap();
+        assert_eq!(version_beside(&program, "mlx-lm").as_deref(), Some("0.3+cpu"));
+        assert_eq!(version_beside(&program, "mlx"), None);
     }
 }
