@@ -15,6 +15,24 @@ pub(super) fn number_after(log: &str, label: &str) -> Option<u64> {
     rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
+/// The size that follows the first `label` in a log, where it is given in GiB.
+pub(super) fn gib_after(log: &str, label: &str) -> Option<u64> {
+    let rest = log.split_once(label)?.1.trim_start();
+    from_gib(rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()?)
+}
+
+/// Absent for 0, which is a size that was rounded away.
+pub(super) fn from_gib(gib: f64) -> Option<u64> {
+    (gib > 0.0).then(|| (gib * f64::from(1 << 30)) as u64)
+}
+
+/// Collects the settings whose word is known.
+pub(super) fn words<const N: usize>(all: [(Setting, Option<&str>); N]) -> Settings {
+    all.into_iter()
+        .filter_map(|(setting, word)| Some((setting, Value::Word(word?.to_lowercase()))))
+        .collect()
+}
+
 /// Collects the settings whose number is known.
 pub(super) fn numbers<const N: usize>(all: [(Setting, Option<u64>); N]) -> Settings {
     all.into_iter()
