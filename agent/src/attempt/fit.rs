@@ -126,7 +126,8 @@ impl Need {
         let (room, which) = if vram == 0 {
             (ram, "of RAM is available".to_owned())
         } else if place == Place::Cards {
-            let fix = if has_gpu_layers { " (`gpu_layers` can put some layers in RAM)" } else { "" };
+            let fix =
+                if has_gpu_layers { " (`gpu_layers` can put some layers in RAM)" } else { "" };
             (free_vram, format!("is free {on_cards}{fix}"))
         } else {
             (ram.saturating_add(free_vram), format!("is available in RAM and {on_cards} together"))
@@ -170,8 +171,12 @@ mod tests {
 
     use super::*;
 
-    const NEED: Need =
-        Need { weights_bytes: 29 << 30, kv_cache_bytes: 1 << 30, place: Place::Cards, has_gpu_layers: true };
+    const NEED: Need = Need {
+        weights_bytes: 29 << 30,
+        kv_cache_bytes: 1 << 30,
+        place: Place::Cards,
+        has_gpu_layers: true,
+    };
 
     fn gpu(id: &str, gib: u64, unified_memory: bool) -> Accelerator {
         let memory_bytes = Some(gib << 30);

@@ -115,7 +115,8 @@ mod tests {
     fn an_environment_s_version_is_read_from_its_files() {
         let root = tempfile::tempdir().unwrap();
         for name in ["mlx_lm-0.3+cpu.dist-info", "mlx_cpu-9.dist-info", "mlx_lm"] {
-            fs::create_dir_all(root.path().join("lib/python3.12/site-packages").join(name)).unwrap();
+            fs::create_dir_all(root.path().join("lib/python3.12/site-packages").join(name))
+                .unwrap();
         }
         let program = root.path().join("bin/program");
         fs::create_dir_all(&program).unwrap();

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::ensure;
 use async_trait::async_trait;
-use regatta_host::Sensors;
+use regatta_host::{Host, Sensors};
 
 use super::{Executor, LocalFile, Workspace, local::LocalExecutor};
 use crate::{
@@ -97,6 +97,10 @@ impl Executor for ContainerExecutor {
         let name = format!("regatta-{:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
         let mut run = Invocation::new(runtime).args(["run", "--rm", "--name", &name]);
         run = run.args(&self.gpu_flags);
+        // Docker's daemon does not inherit the agent's affinity, as Podman does.
+        if let Some(cpus) = Host::this().given_cpus().filter(|_| runtime.ends_with("docker")) {
+            run = run.args(["--cpuset-cpus", &cpus.to_string()]);
+        }
         if command.has_workers {
             run = run.args(["--shm-size", SHARED_MEMORY_SIZE]);
         }

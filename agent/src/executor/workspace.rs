@@ -157,10 +157,15 @@ impl Workspace {
     ) -> anyhow::Result<String> {
         let process = executor.spawn(command, None).await?;
         if let Err(error) = process.wait(QUERY_TIMEOUT).await {
-            locked(&self.processes).push(Arc::new(process));
+            self.keep_log(process);
             return Err(error);
         }
         Ok(process.log())
+    }
+
+    /// Adds the output of a program that is not an engine to the attempt's log.
+    pub(crate) fn keep_log(&self, process: Process) {
+        locked(&self.processes).push(Arc::new(process));
     }
 
     pub(crate) async fn stop_processes(&self) {

@@ -66,7 +66,15 @@ impl Process {
     pub(crate) fn spawn(invocation: Invocation) -> anyhow::Result<Self> {
         let stop_grace = if invocation.has_workers { WORKERS_STOP_GRACE } else { STOP_GRACE };
         let Invocation {
-            program, args, env, folder, name, captures_stdout, cleanup, parse_error, ..
+            program,
+            args,
+            env,
+            folder,
+            name,
+            captures_stdout,
+            cleanup,
+            parse_error,
+            ..
         } = invocation;
         let mut command_line = file_name(&program);
         command_line.extend(args.iter().map(|argument| format!(" {}", argument.display())));

@@ -22,7 +22,9 @@ pub(super) fn check(engine: &Engine, agent: &Agent) -> Option<Result<(), String>
     let fix = "give its makers' `image` for this hardware, or add an environment with `regatta \
                engine add`";
     let Some(gpu) = agent.hardware.gpus().find(|gpu| gpu.vendor == "nvidia") else {
-        return Some(Err(format!("{package} needs an NVIDIA GPU, and agent {name} has none; {fix}")));
+        return Some(Err(format!(
+            "{package} needs an NVIDIA GPU, and agent {name} has none; {fix}"
+        )));
     };
     let driver = gpu.driver.as_deref().and_then(|text| text.split('.').next()?.parse::<u32>().ok());
     Some(match driver {

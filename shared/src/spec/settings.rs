@@ -87,8 +87,9 @@ pub enum Value {
     Word(String),
 }
 
-const CACHE_TYPES: &[&str] =
-    &["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "fp8_e4m3", "fp8_e5m2"];
+const CACHE_TYPES: &[&str] = &[
+    "f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "fp8_e4m3", "fp8_e5m2",
+];
 const DTYPES: &[&str] = &["float32", "float16", "bfloat16"];
 
 const BACKENDS: &[&str] = &["cpu", "gpu"];
@@ -273,7 +274,8 @@ pub fn splits_each_layer(settings: &Settings) -> bool {
 
 /// The number of GPUs that the settings ask for, if they ask for a number.
 pub fn gpus_needed(settings: &Settings) -> Option<usize> {
-    let degrees = [Setting::TensorParallel, Setting::PipelineParallel, Setting::DataParallel].into_iter();
+    let degrees =
+        [Setting::TensorParallel, Setting::PipelineParallel, Setting::DataParallel].into_iter();
     let by_degrees =
         degrees.filter_map(|degree| degree.number_in(settings)).reduce(u64::saturating_mul);
     let by_shares = Setting::TensorSplit.word_in(settings).map(|shares| shares.split(',').count());

@@ -164,7 +164,8 @@ mod tests {
         let prompts = Prompts::Native { prompt_tokens: 8, depth: 0 };
         let native = Workload { prompts, ..filler.clone() };
         let runs = |method: Speculation, engine| {
-            [&real, &warm, &filler, &native].map(|workload| method.check_workload(engine, workload).is_ok())
+            [&real, &warm, &filler, &native]
+                .map(|workload| method.check_workload(engine, workload).is_ok())
         };
         assert_eq!(runs(Speculation::NgramMod, "llama-cpp"), [true, false, false, false]);
         assert_eq!(runs(Speculation::Ngram, "llama-cpp"), [true, true, true, false]);

@@ -177,7 +177,8 @@ pub(super) fn slots(round: &Round) -> Slots {
 
 /// The flag and the value for each of these settings that the plan gives.
 pub(super) fn flags_for(settings: &Settings, flags: &[(Setting, &str)]) -> Vec<String> {
-    let given = flags.iter().filter_map(|(setting, flag)| Some(args![flag, settings.get(setting)?]));
+    let given =
+        flags.iter().filter_map(|(setting, flag)| Some(args![flag, settings.get(setting)?]));
     given.flatten().collect()
 }
 
@@ -188,7 +189,10 @@ pub(super) fn without_network(command: Invocation, folder: &Path) -> Invocation 
     command
         .envs([("HF_HOME", &hub), ("HF_HUB_CACHE", &hub)])
         .envs([("HF_HUB_OFFLINE", "1"), ("DO_NOT_TRACK", "1"), ("PYTHONUNBUFFERED", "1")])
-        .envs([("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE), ("NCCL_SOCKET_IFNAME", LOOPBACK_INTERFACE)])
+        .envs([
+            ("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE),
+            ("NCCL_SOCKET_IFNAME", LOOPBACK_INTERFACE),
+        ])
         // SGLang sends its warm-up to itself, which must not go through the machine's proxy.
         .env("no_proxy", no_proxy())
 }
@@ -215,6 +219,7 @@ async fn is_ready(api: &Api, paths: &[&str]) -> bool {
 fn describe(program: &str, words: &[String], folder: &Path) -> String {
     let draft = folder.join(DRAFT_FOLDER).display().to_string();
     let model = folder.display().to_string();
-    let words = words.iter().map(|word| word.replace(&draft, "DRAFT_MODEL").replace(&model, "MODEL"));
+    let words =
+        words.iter().map(|word| word.replace(&draft, "DRAFT_MODEL").replace(&model, "MODEL"));
     format!("{program} {}", arguments::describe(&Vec::from_iter(words)))
 }

@@ -38,10 +38,7 @@ pub(in crate::engines) const COMPILE_CACHE: Reason =
 
 const SHARED: &Reserved = &[
     ("--config", Guarantee("a file could set any flag without the result saying so")),
-    (
-        "--host --port --api-key --ssl-* --grpc* GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME",
-        ADDRESS,
-    ),
+    ("--host --port --api-key --ssl-* --grpc* GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME", ADDRESS),
     ("--nnodes --node-rank", OTHER_MACHINES),
     (
         "--model --served-model-name --load-format --tokenizer-mode --skip-tokenizer-init \

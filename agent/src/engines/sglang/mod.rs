@@ -110,9 +110,11 @@ impl Adapter for Sglang {
             method.is_none() || info.get("speculative_algorithm") != Some(&Json::Null),
             "SGLang started without speculation; see `regatta logs`"
         );
-        facts.settings.extend(settings.get_key_value(&Setting::Speculation).map(
-            |(setting, method)| (*setting, method.clone()),
-        ));
+        facts.settings.extend(
+            settings
+                .get_key_value(&Setting::Speculation)
+                .map(|(setting, method)| (*setting, method.clone())),
+        );
         let extra_fields = method.map(|_| json!({"return_spec_tokens_details": true}));
         Ok(server.ready(context, facts, extra_fields.unwrap_or_default()))
     }

@@ -7,7 +7,8 @@ use regatta_shared::{
 
 use crate::engines::{
     pytorch::options::{
-        ADDRESS, CACHE, COMPILE_CACHE, DEVICES, MODEL, OTHER_MACHINES, OUTPUT, Reserved, Rules, WORK,
+        ADDRESS, CACHE, COMPILE_CACHE, DEVICES, MODEL, OTHER_MACHINES, OUTPUT, Reserved, Rules,
+        WORK,
     },
     reserved::Reason::{AlwaysSet, Given, Guarantee},
 };

@@ -79,7 +79,8 @@ async fn start(
     program.stage_files(files).await?;
     let path = workspace.folder().join(".tokenizer");
     fs::write(&path, SCRIPT)?;
-    let script = LocalFile { name: ".scripts/tokenizer.py".into(), path, digest: Digest::of(SCRIPT) };
+    let script =
+        LocalFile { name: ".scripts/tokenizer.py".into(), path, digest: Digest::of(SCRIPT) };
     let script = program.executor.stage(&script).await?;
 
     let (api, port) = Api::on_free_port()?;

@@ -32,13 +32,14 @@ pub(super) async fn read(api: &Api, log: &str, slots: u64, file_bytes: Option<u6
 }
 
 fn facts(log: &str, metrics: &str, slots: u64, file_bytes: Option<u64>) -> EngineFacts {
-    let config = between(log, " with config:", '\n').unwrap_or_default();
+    let config = between(log, "LLM engine (", '\n').unwrap_or_default();
     // A key may come again further on, within the value of another.
     let value = |key: &str| config.split_once(&format!(" {key}="))?.1.split(',').next();
     let number = |key: &str| value(key)?.parse::<u64>().ok();
     let cache_info = series(metrics, "vllm:cache_config_info").pop();
     let cache_label = |name: &str| cache_info?.label(name);
-    let fixed_bytes = cache_label("kv_cache_memory_bytes").and_then(|text| text.parse::<u64>().ok());
+    let fixed_bytes =
+        cache_label("kv_cache_memory_bytes").and_then(|text| text.parse::<u64>().ok());
     let kv_tokens = between(log, "KV cache size:", 't').map(|text| text.replace(',', ""));
     let cache_type = value("kv_cache_dtype").map(|own| RULES.plan_cache_type(own));
 
@@ -60,7 +61,8 @@ fn facts(log: &str, metrics: &str, slots: u64, file_bytes: Option<u64>) -> Engin
         (Setting::CacheTypeV, cache_type),
         (Setting::MemoryFraction, fraction.filter(|_| fixed_bytes.is_none())),
     ]));
-    settings.extend(value("enforce_eager").map(|word| (Setting::Eager, Value::Flag(word == "True"))));
+    settings
+        .extend(value("enforce_eager").map(|word| (Setting::Eager, Value::Flag(word == "True"))));
 
     // The log gives the sizes on one GPU. On a CPU it has none for the weights.
     let gpus = gpus_needed(&settings).unwrap_or(1) as u64;

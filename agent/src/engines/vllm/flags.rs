@@ -64,7 +64,11 @@ pub(super) fn for_server(
 }
 
 /// The flags for a KV cache in RAM. `gpu_bytes` is the memory of a GPU that shares the RAM.
-pub(super) fn for_ram(size: KvCacheSize, weights_bytes: u64, gpu_bytes: Option<u64>) -> Vec<String> {
+pub(super) fn for_ram(
+    size: KvCacheSize,
+    weights_bytes: u64,
+    gpu_bytes: Option<u64>,
+) -> Vec<String> {
     let mut flags = args!["--kv-cache-memory-bytes", size.bytes];
     // Even with a fixed cache, vLLM starts on a GPU only if this share of its memory is free.
     if let Some(total) = gpu_bytes {
@@ -149,7 +153,10 @@ mod tests {
     #[test]
     fn a_gpu_that_shares_the_ram_is_asked_only_for_what_the_round_needs() {
         let size = KvCacheSize { bytes: 1 << 30, tokens: 0 };
-        assert_eq!(for_ram(size, 5 << 30, Some(100 << 30))[2..], ["--gpu-memory-utilization", "0.10"]);
+        assert_eq!(
+            for_ram(size, 5 << 30, Some(100 << 30))[2..],
+            ["--gpu-memory-utilization", "0.10"]
+        );
         assert_eq!(for_ram(size, 5 << 30, None), ["--kv-cache-memory-bytes", "1073741824"]);
     }
 }

@@ -59,8 +59,12 @@ pub(super) const PRIVATE: PrivateKind = PrivateKind {
     },
 };
 
-const CACHE_VARIABLES: &[&str] =
-    &["VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"];
+const CACHE_VARIABLES: &[&str] = &[
+    "VLLM_CACHE_ROOT",
+    "FLASHINFER_WORKSPACE_BASE",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+];
 
 pub(super) struct Vllm;
 

@@ -38,7 +38,7 @@ const RESERVED: &Reserved = &[
     ("-dp --data-parallel-size", AlwaysSet(Setting::DataParallel)),
     ("--uds --root-path --headless VLLM_HOST_IP VLLM_PORT VLLM_API_KEY", ADDRESS),
     (
-        "-n -r --master-* -dpn -dpr -dpl -dpa -dpp -dpb -dph -dpe -dpm --data-parallel-* \
+        "-n* -r* --master-* -dpn -dpr -dpl -dpa -dpp -dpb -dph -dpe -dpm --data-parallel-* \
          --distributed-executor-backend --kv-transfer-config --ec-transfer-config VLLM_DP_*",
         OTHER_MACHINES,
     ),
@@ -70,7 +70,7 @@ const RESERVED: &Reserved = &[
     ),
     ("--max-num-batched-tokens", Given(&[Setting::Batch])),
     ("-ep --enable-expert-parallel", Given(&[Setting::ExpertParallel])),
-    ("-q", Given(&[Setting::Quantization])),
+    ("-q*", Given(&[Setting::Quantization])),
     ("--enforce-eager", Given(&[Setting::Eager])),
     ("--enable-chunked-prefill", Given(&[Setting::ChunkedPrefill])),
     ("OMP_NUM_THREADS VLLM_CPU_OMP_THREADS_BIND", Given(&[Setting::Threads])),
