@@ -46,7 +46,7 @@ impl Provisioner<'_> {
             Launch::Archive { url, digest } if kind.has_releases => {
                 archive::program(self.workspace, kind, url, *digest).await?
             }
-            Launch::Image { reference } if kind.has_releases => {
+            Launch::Image { reference } if kind.takes_image() => {
                 image::program(self.workspace, kind, reference).await?
             }
             _ => bail!("{} cannot be started in that way", engine.kind),

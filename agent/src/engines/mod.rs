@@ -14,8 +14,13 @@ pub(crate) mod metrics_page;
 mod mlx;
 pub(crate) mod ollama;
 mod openai;
+mod pytorch;
+mod reserved;
+mod sglang;
 mod target;
+pub(crate) mod transformers;
 mod versions;
+mod vllm;
 mod warnings;
 
 use anyhow::Context as _;
@@ -32,8 +37,15 @@ pub(crate) use self::{
 use crate::policy::Policy;
 
 /// [`served_models`] tries the adapters in this order, so the one that accepts any server is last.
-pub(crate) const ADAPTERS: &[&dyn Adapter] =
-    &[&llama_cpp::LlamaCpp, &ollama::Ollama, &litert_lm::LiteRtLm, &mlx::Mlx, &openai::OpenAi];
+pub(crate) const ADAPTERS: &[&dyn Adapter] = &[
+    &llama_cpp::LlamaCpp,
+    &ollama::Ollama,
+    &litert_lm::LiteRtLm,
+    &mlx::Mlx,
+    &vllm::Vllm,
+    &sglang::Sglang,
+    &openai::OpenAi,
+];
 
 /// The engines that a plan may name.
 pub fn catalog() -> Vec<EngineKind> {

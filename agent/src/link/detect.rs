@@ -9,7 +9,7 @@ use regatta_shared::{
 };
 
 use crate::{
-    builds::{OwnBuild, command_for},
+    builds::{OwnBuild, command_for, python},
     engines::{self, ADAPTERS},
     process::{file_name, find_on_path, is_executable, output_of},
 };
@@ -21,8 +21,11 @@ pub(super) async fn builds_on_path() -> Vec<Build> {
         let kind = adapter.kind();
         let Some(private) = kind.private else { continue };
         let Some(path) = find_on_path(private.program) else { continue };
-        let output = output_of(command_for(&path, private.build).arg("--version")).await;
-        let version = adapter.parse_version(&output.unwrap_or_default());
+        let mut version = python::version_beside(&path, private.package);
+        if version.is_none() {
+            let command = command_for(&path, private.build).arg(private.build.version_argument);
+            version = adapter.parse_version(&output_of(command).await.unwrap_or_default());
+        }
         builds
             .push(Build { engine: kind.name.into(), version: version.unwrap_or("unknown".into()) });
     }
@@ -74,8 +77,9 @@ impl OwnBuild {
     pub async fn try_out(&self) -> anyhow::Result<Option<String>> {
         let adapter = engines::adapter(&self.engine)?;
         let info = adapter.kind().private.context("agents cannot start this engine")?.build;
-        let command =
-            command_for(&self.path, info).arg("--version").envs(self.variables(info).await?);
+        let command = command_for(&self.path, info)
+            .arg(info.version_argument)
+            .envs(self.variables(info).await?);
         let output =
             output_of(command).await.context("it does not run; does it need --env-script?")?;
         Ok(adapter.parse_version(&output))

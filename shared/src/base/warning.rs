@@ -26,6 +26,7 @@ keyword! {
         ClientLimited = "client_limited",
         LowConcurrency = "low_concurrency",
         WarmupFailed = "warmup_failed",
+        ColdCompileCache = "cold_compile_cache",
         UnusedCpuFeatures = "unused_cpu_features",
         UnusedGpu = "unused_gpu",
         UnusedGpuFeatures = "unused_gpu_features",

@@ -13,8 +13,9 @@ use crate::{
 const MAX_LOG_LINES: usize = 40;
 /// A longer line is left out. Cutting it could leave half of a secret, which would not be recognised.
 const MAX_LOG_LINE_BYTES: usize = 500;
-/// A trial's tiny model and short time cap cause these warnings on a healthy machine.
-const EXPECTED_WARNINGS: [Code; 5] = [
+/// A trial's tiny model, first start and short time cap cause these warnings on a healthy machine.
+const EXPECTED_WARNINGS: [Code; 6] = [
+    Code::ColdCompileCache,
     Code::TimeCap,
     Code::Unquantized,
     Code::AboveCeiling,

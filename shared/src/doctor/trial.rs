@@ -48,6 +48,8 @@ max_tokens = 16
 /// What the user asked to have tried.
 pub struct Trials {
     pub engines: Vec<Trial>,
+    /// The kinds of the engines for which the machine's owner has added a build.
+    pub own_engines: Vec<String>,
     model: Option<String>,
     /// Whether the model may be safetensors, or a repository with several GGUF files.
     needs_quantize: bool,
@@ -90,7 +92,7 @@ impl Trials {
                 Invalid(format!("there is no file {path}; for the Hub write hf://OWNER/REPO/FILE"))
             })?,
         };
-        Ok(Self { engines, model, needs_quantize, devices })
+        Ok(Self { engines, own_engines: Vec::new(), model, needs_quantize, devices })
     }
 
     /// Fails on a device that the machine does not have.
@@ -110,8 +112,14 @@ impl Trials {
     /// Says why an engine is not tried, if it is not, and how to try it.
     pub fn skip(&self, trial: Trial, hardware: &Hardware) -> Option<Check> {
         let command = format!("regatta doctor --engine {}", trial.name);
+        let is_at_hand =
+            trial.is_named_by_user || self.own_engines.iter().any(|kind| kind == trial.name);
         let (message, fix) = match trial.kind.abilities.format? {
             Format::Gguf => return None,
+            _ if trial.kind.build.is_large && !is_at_hand => (
+                "its package needs an NVIDIA GPU, and is a download of several GB".to_owned(),
+                command,
+            ),
             Format::Safetensors if trial.is_named_by_user || hardware.gpus().next().is_some() => {
                 return None;
             }
@@ -222,6 +230,19 @@ mod tests {
         };
         assert!(is_skipped(&[], 0));
         assert!(!is_skipped(&[], 1) && !is_skipped(&["llama-cpp"], 0));
+    }
+
+    #[test]
+    fn a_large_package_is_not_downloaded_unasked() {
+        let mut trials = trials(&[], None).unwrap();
+        let mut trial = trials.engines[0];
+        trial.kind.abilities.format = Some(Format::Safetensors);
+        trial.kind.build.is_large = true;
+        let hardware =
+            Hardware { accelerators: vec![Accelerator::default()], ..Default::default() };
+        assert!(trials.skip(trial, &hardware).is_some());
+        trials.own_engines.push(trial.name.into());
+        assert!(trials.skip(trial, &hardware).is_none());
     }
 
     #[test]

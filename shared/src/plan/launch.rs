@@ -83,8 +83,11 @@ pub(super) fn private(
             Launch::Release(Release { tag: word.to_lowercase(), ..Release::default() })
         }
         ("build", _) => Launch::Registered { name: word },
-        _ if !kind.has_releases => {
-            return Err(given.error(format!("only llama-cpp can come from an `{key}`")));
+        ("image", _) if !kind.takes_image() => {
+            return Err(given.error("only llama-cpp, vllm and sglang can come from an `image`"));
+        }
+        ("archive", _) if !kind.has_releases => {
+            return Err(given.error("only llama-cpp can come from an `archive`"));
         }
         (_, Some(digest)) => Launch::Archive { url: word, digest },
         (_, None) => Launch::Image { reference: word },

@@ -51,9 +51,8 @@ pub fn offered(engines: &[EngineKind]) -> Vec<String> {
         let mut settings = Vec::new();
         if let Some(private) = engine.private {
             launches.extend(["package", "installed", "registered"]);
-            if private.has_releases {
-                launches.extend(["archive", "image"]);
-            }
+            launches.extend(private.has_releases.then_some("archive"));
+            launches.extend(private.takes_image().then_some("image"));
             launches.extend(private.build.releases.map(|_| "release"));
             launches.extend(private.build.cmake.map(|_| "source"));
             settings.extend(private.settings);

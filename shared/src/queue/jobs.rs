@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    capabilities,
+    capabilities, cuda_package,
     placement::{self, Placement},
 };
 use crate::{
@@ -58,6 +58,8 @@ pub struct PreparationKey {
     pub model: usize,
     source: usize,
     format: Format,
+    /// The kind of an engine that loads safetensors, since each renders with its own tokenizer.
+    kind: Option<Digest>,
     thinking: Option<bool>,
     /// Any agent that shares a preparation may be given it, so all of them must be able to read it.
     unsupported: Digest,
@@ -70,6 +72,8 @@ impl Job {
             model: self.model,
             source: self.source?,
             format: self.engine.abilities.format?,
+            kind: (self.engine.abilities.format == Some(Format::Safetensors))
+                .then(|| Digest::of(&self.engine.kind)),
             thinking: Setting::Thinking.flag_in(&self.engine.settings),
             unsupported: Digest::of(Vec::from_iter(self.unsupported.iter().cloned()).join(" ")),
         })
@@ -220,7 +224,8 @@ fn check(
     capabilities::check(agent, &capabilities::needed(engine, workload, &placement.clone()?))?;
     check_build(engine, agent)?;
     check_native(engine, workload)?;
-    Speculation::of(&engine.settings).map_or(Ok(()), |method| method.check_workload(workload))
+    Speculation::of(&engine.settings)
+        .map_or(Ok(()), |method| method.check_workload(&engine.kind, workload))
 }
 
 /// Lists each round of each job that can run, as `(job, round)`.
@@ -252,6 +257,9 @@ fn server_of(engine: &Engine, agent: &Agent) -> Option<(String, Option<u16>)> {
 }
 
 fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {
+    if let Some(outcome) = cuda_package::check(engine, agent) {
+        return outcome;
+    }
     let kind = &engine.kind;
     let inventory = &agent.inventory;
     match &engine.launch {

@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod capabilities;
+mod cuda_package;
 pub mod jobs;
 mod new_result;
 mod placement;

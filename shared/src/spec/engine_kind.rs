@@ -53,12 +53,20 @@ pub struct PrivateKind {
     pub build: BuildInfo,
 }
 
+impl PrivateKind {
+    pub fn takes_image(&self) -> bool {
+        self.has_releases || self.build.has_images
+    }
+}
+
 /// What an agent must know of an engine's builds to install, fingerprint and run them.
 #[derive(Clone, Copy, Debug)]
 pub struct BuildInfo {
     /// The URLs of the engine's own release archives, which every agent allows. A final `*` stands
     /// for any ending.
     pub release_urls: &'static [&'static str],
+    /// Whether the engine can come from a container image although it has no release archives.
+    pub has_images: bool,
     /// The folder in which the engine's container images keep their programs.
     pub image_folder: &'static str,
     /// How the names of the engine's programs start. It identifies a container's process.
@@ -69,8 +77,14 @@ pub struct BuildInfo {
     pub library_prefixes: &'static [&'static str],
     /// Prefixes of the environment variables that would change settings without the plan saying so.
     pub hidden_variables: &'static [&'static str],
-    /// The Python requirements to install together with a version of the package.
+    /// The Python requirements, and the options of uv, to install together with a version of the package.
     pub extra_requirements: fn(version: &str, Flavour) -> Vec<String>,
+    /// Whether the package is a download of several gigabytes.
+    pub is_large: bool,
+    /// The argument with which the server program prints its version.
+    pub version_argument: &'static str,
+    /// Whether the engine takes raw prompts although it loads no GGUF.
+    pub needs_rendered_input: bool,
     /// Returns the error that a line of the engine's log reports. Absent if the log has no format
     /// of its own.
     pub parse_error: Option<fn(line: &str) -> Option<&str>>,
@@ -121,12 +135,16 @@ impl BuildInfo {
     /// A build with nothing special. An adapter overrides the fields that differ.
     pub const PLAIN: Self = Self {
         release_urls: &[],
+        has_images: false,
         image_folder: "/",
         program_prefix: "",
         tools: &[],
         library_prefixes: &[],
         hidden_variables: &[],
         extra_requirements: |_, _| Vec::new(),
+        is_large: false,
+        version_argument: "--version",
+        needs_rendered_input: false,
         parse_error: None,
         takes_args: false,
         check: |_| Ok(()),

@@ -11,9 +11,18 @@ use regatta_shared::{
 use super::speculation;
 
 pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
+    check_cache_types(settings)?;
     let mut conflicts = gpu_conflicts(settings).into_iter().chain(draft_conflicts(settings));
     match conflicts.find(|(applies, _)| *applies) {
         Some((_, message)) => Err(Invalid::new(message)),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_cache_types(settings: &Settings) -> Result<(), Invalid> {
+    let types = [Setting::CacheTypeK, Setting::CacheTypeV].map(|setting| setting.word_in(settings));
+    match types.into_iter().flatten().find(|word| word.starts_with("fp8")) {
+        Some(word) => Err(Invalid(format!("this engine has no KV cache type {word}; use q8_0"))),
         None => Ok(()),
     }
 }

@@ -30,8 +30,10 @@ use serde_json::json;
 
 use self::flags::Flags;
 pub(super) use self::{
+    conflicts::check_cache_types,
     facts::{facts_in_log, facts_in_props},
     reserved::check_variables,
+    speculation::check_prompts,
 };
 pub(crate) use self::{flags::pre_tokenizer_flags, server::Server};
 use super::{

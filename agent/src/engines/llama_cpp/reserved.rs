@@ -8,17 +8,10 @@ use regatta_shared::{
     },
 };
 
-use self::Reason::{AlwaysSet, Given, Guarantee};
-use crate::policy::matches_any;
-
-enum Reason {
-    /// Completes the sentence "It cannot be used, because ...".
-    Guarantee(&'static str),
-    /// Regatta decides this whether or not the plan gives the setting.
-    AlwaysSet(Setting),
-    /// The flag is free unless the plan gives one of these settings.
-    Given(&'static [Setting]),
-}
+use crate::{
+    engines::reserved::Reason::{self, AlwaysSet, Given, Guarantee},
+    policy::matches_any,
+};
 
 /// Each row has flags, and the names that follow `LLAMA_ARG_` in their variables. A final `*`
 /// stands for any ending.
@@ -163,22 +156,9 @@ fn check_options(
     settings: &Settings,
 ) -> Result<(), Invalid> {
     for option in options {
-        let reason = match RESERVED.iter().find(|(names, _)| option.is_in(names)) {
-            Some((_, Guarantee(reason))) => reason.to_string(),
-            Some((_, AlwaysSet(setting))) => {
-                format!("Regatta sets it; use the setting `{setting}`")
-            }
-            Some((_, Given(typed))) => {
-                match typed.iter().copied().find(|typed| settings.contains_key(typed)) {
-                    Some(setting) => {
-                        format!("it collides with the setting `{setting}`; keep only one")
-                    }
-                    None => continue,
-                }
-            }
-            None => continue,
-        };
-        return Err(Invalid(format!("`{}` cannot be used, because {reason}", option.given)));
+        if let Some((_, reason)) = RESERVED.iter().find(|(names, _)| option.is_in(names)) {
+            reason.check(&option.given, settings)?;
+        }
     }
     Ok(())
 }

@@ -106,10 +106,10 @@ fn in_effect(asked: &Settings, slots: &Json, log: &str) -> anyhow::Result<Settin
 }
 
 /// Fails if the server would draft a reply from its memory of the same prompt.
-pub(super) async fn check_prompts(context: StartContext<'_>) -> anyhow::Result<()> {
+pub(crate) async fn check_prompts(context: StartContext<'_>) -> anyhow::Result<()> {
     let StartContext { workspace, round, .. } = context;
-    let method =
-        Speculation::of(&round.engine.settings).filter(|method| method.remembers_requests());
+    let method = Speculation::of(&round.engine.settings)
+        .filter(|method| method.remembers_requests(&round.engine.kind));
     let Some((method, digest)) = method.zip(round.workload.prompts.artifact()) else {
         return Ok(());
     };

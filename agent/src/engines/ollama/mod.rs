@@ -77,7 +77,10 @@ pub(crate) const PRIVATE: PrivateKind = PrivateKind {
     build: BuildInfo {
         library_prefixes: &["libggml", "libllama", "libmtmd", "libmlx"],
         hidden_variables: &["OLLAMA_", "LLAMA_"],
-        check: llama_cpp::check_variables,
+        check: |engine| {
+            llama_cpp::check_cache_types(&engine.settings)
+                .and_then(|()| llama_cpp::check_variables(engine))
+        },
         ..BuildInfo::PLAIN
     },
 };

@@ -38,7 +38,9 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let is_file = |path: &Path| Some(path.metadata().ok()?.is_file());
     let catalog = regatta_agent::catalog();
-    let trials = Trials::new(&catalog, &args.engines, args.model, args.devices, is_file)?;
+    let mut trials = Trials::new(&catalog, &args.engines, args.model, args.devices, is_file)?;
+    let own_builds = crate::places::own_builds().and_then(|builds| builds.list());
+    trials.own_engines = own_builds.into_iter().flatten().map(|build| build.engine).collect();
     let mut report = Report::default();
     match machine::survey().await {
         Ok(survey) => {

@@ -19,13 +19,14 @@ impl Freezer<'_> {
         engine: &mut Located<Engine>,
     ) -> anyhow::Result<()> {
         let place = Located { value: (), span: engine.span.clone() };
-        let Engine { settings, overrides, draft_models, .. } = &mut engine.value;
+        let Engine { settings, overrides, draft_models, abilities, .. } = &mut engine.value;
+        let format = abilities.format.unwrap_or(Format::Gguf);
         let mut values = Vec::from_iter(settings.get_mut(&Setting::DraftModel));
         for change in overrides {
             values.extend(change.settings.get_mut(&Setting::DraftModel));
         }
         for value in values {
-            let source = self.resolve_draft_model(&value.to_string(), &place).await?;
+            let source = self.resolve_draft_model(&value.to_string(), format, &place).await?;
             let name = pinned_name(&source);
             *value = Value::Word(name.clone());
             draft_models.insert(name, source);
@@ -36,6 +37,7 @@ impl Freezer<'_> {
     async fn resolve_draft_model(
         &mut self,
         text: &str,
+        format: Format,
         place: &Located<()>,
     ) -> anyhow::Result<ModelSource> {
         let reference: Reference =
@@ -44,7 +46,10 @@ impl Freezer<'_> {
         let planned = PlannedModel { name: text.to_owned(), sources, quantize: None, sha256: None };
         let source = self.freeze_model(planned, &[]).await?.sources.pop();
         match source {
-            Some(source) if source.format == Format::Gguf => Ok(source),
+            Some(source) if source.format == format => Ok(source),
+            _ if format == Format::Safetensors => bail!(place.error(
+                "this engine's `draft_model` must be safetensors; name a repository or a folder"
+            )),
             _ => bail!(place.error("`draft_model` must be a GGUF; name the file")),
         }
     }

@@ -13,8 +13,8 @@ use self::header::{Header, Tensor};
 pub use self::{header::HeaderError, layout::ollama_layout};
 use crate::spec::settings::{Setting, Settings};
 
-/// `agent_service.proto` documents each field. For formats other than GGUF, only `weights_bytes` is
-/// known.
+/// `agent_service.proto` documents each field. For formats other than GGUF, the work for each token
+/// is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     pub weights_bytes: u64,
@@ -82,6 +82,7 @@ impl Shape {
             let bits = match setting.word_in(settings).unwrap_or("f16") {
                 "f32" => 32.0,
                 "q8_0" => 8.5,
+                "fp8_e4m3" | "fp8_e5m2" => 8.0,
                 "q5_1" => 6.0,
                 "q5_0" => 5.5,
                 "q4_1" => 5.0,
