@@ -1,14 +1,85 @@
-//! How studies end, and what they leave in the store.
+//! How studies are followed and end, and what they leave in the store.
+
+use std::sync::{Arc, Mutex};
 
 use regatta_shared::results::sample::ErrorKind;
+use regatta_testkit::{Postgres, eventually};
 use serde_json::{Value, json};
 
 use crate::{
+    fake::{Fake, healthy},
     harness::{User, assert_has},
+    lab::{Fleet, SMALL},
     results::{assert_near, items},
     script::Exchange,
     scripted::{ScriptedFleet, WORKLOAD, plan},
 };
+
+/// No request can miss a limit of 10 minutes, so the loads do not depend on the machine's speed.
+const SEARCH: &str = "capacity plan.toml --max 4 --ttft-ms 600000";
+
+/// A server that answers nothing while the test holds the returned lock.
+fn server_with_lock() -> (Fake, Arc<Mutex<()>>) {
+    let lock = Arc::new(Mutex::new(()));
+    let waiting = lock.clone();
+    let server = Fake::engine(move |request, response| {
+        drop(waiting.lock());
+        healthy(request, response);
+    });
+    (server, lock)
+}
+
+#[test]
+fn a_capacity_search_survives_a_detached_cli_and_a_restarted_coordinator() {
+    let postgres = Postgres::start();
+    let mut fleet = Fleet::start(Some(&postgres));
+    let _agent = fleet.agent(User::new(), "--name a");
+    let (server, lock) = server_with_lock();
+    let user = fleet.admit(User::new(), "submit");
+    user.write("plan.toml", server.plan(1, SMALL));
+
+    let held = lock.lock();
+    let id = user.run(&format!("{SEARCH} --detach")).exits(0).stdout.trim().to_owned();
+    let mut following = user.start(&format!("studies follow {id} --json"));
+    following.says("has started");
+    assert_has(user.run("studies show").exits(0).stdout, "the search is still running");
+    fleet.restart();
+    drop(held);
+
+    let search = following.wait().exits(0).json();
+    assert_eq!(search["id"], id);
+    assert_eq!(items(&search["curves"][0]["steps"]).len(), 3);
+    assert_eq!(server.prompts().len(), 4 + 8 + 16, "each load is measured once");
+    let listed = &user.run("studies --json").exits(0).json()["studies"][0];
+    assert_eq!((&listed["kind"], &listed["outcome"]), (&json!("capacity"), &json!("succeeded")));
+    assert_has(user.run("studies cancel latest").exits(0).stdout, "had already ended");
+}
+
+#[test]
+fn a_study_is_cancelled_by_name_or_through_its_run() {
+    let fleet = Fleet::start(None);
+    let _agent = fleet.agent(User::new(), "--name a");
+    let (server, lock) = server_with_lock();
+    let _held = lock.lock();
+    let user = fleet.admit(User::new(), "submit");
+    user.write("plan.toml", server.plan(1, SMALL));
+    user.run("studies show").complains(2, "there is no such study");
+
+    for (start, cancel) in [("tune plan.toml", "studies cancel"), (SEARCH, "cancel")] {
+        user.run(&format!("{start} --detach")).exits(0);
+        user.run(&format!("{cancel} latest")).exits(0);
+        assert_has(user.run("studies follow").exits(1).stdout, "was cancelled");
+    }
+    let mut search = user.start(SEARCH);
+    search.says("has started");
+    search.signal(nix::sys::signal::Signal::SIGINT);
+    search.wait().exits(1);
+    eventually("all three studies are cancelled", || {
+        let listed = user.run("studies --json").exits(0).json();
+        let outcomes = Vec::from_iter(items(&listed["studies"]).iter().map(|study| &study["outcome"]));
+        (outcomes == ["cancelled"; 3]).then_some(())
+    });
+}
 
 #[test]
 fn a_capacity_search_exits_1_if_no_load_meets_the_limits() {

@@ -1,27 +1,22 @@
 //! `regatta tune`: starts a tuning, follows it and prints its decision table.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode};
 
 use regatta_proto::v1;
 use regatta_shared::{
     base::version::VERSION,
     results::metrics::Metric,
-    study::tuning::{Outcome, Tuning},
+    study::tuning::Tuning,
     wire::Wire as _,
 };
 
 use super::tunings::{self, Output};
 use crate::{
     plan_text::{Edits, PlanText},
-    render,
     session::{Fleet, Session, read},
-    signals,
+    study,
     submit::{self, Detach},
 };
-
-/// How often to ask whether the coordinator has acted on a run's end, and for how long: 250 s.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_POLLS: usize = 5_000;
 
 #[derive(clap::Args)]
 #[command(
@@ -77,34 +72,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.output.format.print(&tuning, || tuning.run.clone())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let tuning =
-        session.with_agent(true, async { follow_tuning(&session, start.await?).await }).await?;
+    let id = study::run(&session, async { Ok(start.await?.run) }).await?;
+    let tuning = tunings::get(&session, id).await?;
     args.output.print(&tuning)?;
-    Ok(if matches!(tuning.outcome, Outcome::Failed | Outcome::Cancelled) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
-}
-
-/// Follows each run of a tuning, and returns the tuning when it has ended. Ctrl-C cancels it.
-async fn follow_tuning(session: &Session, mut tuning: Tuning) -> anyhow::Result<Tuning> {
-    let [stop] = signals::stages()?;
-    let mut followed_run = String::new();
-    for _ in 0..MAX_POLLS {
-        if tuning.outcome != Outcome::Running {
-            return Ok(tuning);
-        }
-        if followed_run != tuning.latest_run() {
-            followed_run = tuning.latest_run().to_owned();
-            render::note(&render::safe(&format!("{}: {}.", tuning.tier, tuning.summary)));
-            submit::follow_or_cancel(session, &followed_run, &stop).await?;
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
-        tuning = tunings::get(session, tuning.run).await?;
-    }
-    anyhow::bail!(
-        "the coordinator has not decided; `regatta tunings {}` will show when it has",
-        tuning.run
-    )
+    Ok(tunings::exit_code(&tuning))
 }

@@ -1,7 +1,9 @@
 //! `regatta tunings`: lists tunings, or prints the decision table of one.
 
+use std::process::ExitCode;
+
 use regatta_proto::v1;
-use regatta_shared::study::tuning::Tuning;
+use regatta_shared::study::tuning::{Outcome, Tuning};
 use serde_json::json;
 
 use crate::{
@@ -39,6 +41,13 @@ impl Output {
 
 pub(super) async fn get(session: &Session, run: String) -> anyhow::Result<Tuning> {
     read(session.call(session.tunings().get_tuning(v1::GetTuningRequest { run })).await?.tuning)
+}
+
+pub(super) fn exit_code(tuning: &Tuning) -> ExitCode {
+    match tuning.outcome {
+        Outcome::Failed | Outcome::Cancelled => ExitCode::FAILURE,
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 pub(super) async fn run(Args { run, output, fleet }: Args) -> anyhow::Result<()> {

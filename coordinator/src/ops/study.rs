@@ -3,9 +3,19 @@
 //! Any coordinator may advance any study. It decides a step without holding a lock, because judging
 //! reads samples, and the store then accepts the step only if nothing has changed meanwhile.
 
+use std::collections::BTreeMap;
+
 use regatta_shared::{
+    base::stats::Distribution,
     fleet::selector,
-    study::{self, Abort, Evidence, JobPair, NewRun, PairVerdict, Step, Study},
+    results::{
+        metrics::{Metric, request},
+        result::JobResult,
+    },
+    spec::workload::Workload,
+    study::{
+        self, Abort, Evidence, JobPair, NewRun, PairVerdict, RoundWaits, Step, Study, StudySummary,
+    },
 };
 use serde::de::DeserializeOwned;
 
@@ -33,15 +43,28 @@ impl Coordinator {
         kind: &str,
         name: &str,
     ) -> Result<Option<S>> {
-        let run = match name {
-            "latest" => None,
-            name => Some(self.store.find_run(name).await?),
-        };
-        self.store.study(kind, run.as_deref()).await
+        match self.study_id(Some(kind), name).await? {
+            Some(id) => self.store.study(&id).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The study of any kind that `name` means.
+    pub(crate) async fn study_summary(&self, name: &str) -> Result<StudySummary> {
+        let missing = || Error::NotFound("there is no such study; `regatta studies` lists them".into());
+        let id = self.study_id(None, name).await?.ok_or_else(missing)?;
+        self.store.study_summaries(Some(&id)).await?.pop().ok_or_else(missing)
+    }
+
+    async fn study_id(&self, kind: Option<&str>, name: &str) -> Result<Option<String>> {
+        if name.trim().eq_ignore_ascii_case("latest") {
+            return self.store.study_id(kind, None).await;
+        }
+        self.store.study_id(kind, Some(&self.store.find_run(name).await?)).await
     }
 
     /// Cancels a study's current runs, and ends it with the results that it has.
-    pub(crate) async fn cancel_study(&self, id: &str) -> Result<()> {
+    pub(crate) async fn stop_study(&self, id: &str) -> Result<()> {
         for run in self.store.request_abort(id, &Abort::Cancelled).await? {
             self.store.cancel(&run).await?;
         }
@@ -74,7 +97,7 @@ impl Coordinator {
     }
 
     async fn take_step(&self, due: &DueStudy, study: &mut dyn Study) -> Result<()> {
-        let evidence = &due.evidence;
+        let evidence = &self.with_rounds(&due.evidence, &study.waits_needed()).await?;
         let mut step = study.next(evidence, &[])?;
         if let Step::Compare(pairs) = &step {
             let verdicts = self.judge_jobs(evidence, pairs).await?;
@@ -90,6 +113,52 @@ impl Coordinator {
             }
         }
         self.store.save_step(due, study, &effects).await
+    }
+
+    /// Adds each round's distribution of these waits to the evidence.
+    async fn with_rounds(&self, evidence: &Evidence, waits: &[Metric]) -> Result<Evidence> {
+        let mut evidence = evidence.clone();
+        if !waits.is_empty() {
+            for job in &evidence.jobs {
+                let rounds = self.rounds_of(&job.result, waits).await?;
+                evidence.rounds.insert(job.result.job.clone(), rounds);
+            }
+        }
+        Ok(evidence)
+    }
+
+    async fn rounds_of(&self, result: &JobResult, waits: &[Metric]) -> Result<Vec<RoundWaits>> {
+        let Some(workload) = &result.workload_spec else { return Ok(Vec::new()) };
+        let mut rounds = Vec::new();
+        for attempt in self.store.attempts(&result.run, Some(&result.job)).await? {
+            if attempt.counted_round.is_some() {
+                rounds.push(self.round_waits(&attempt.id, workload, waits).await?);
+            }
+        }
+        Ok(rounds)
+    }
+
+    async fn round_waits(
+        &self,
+        attempt: &str,
+        workload: &Workload,
+        waits: &[Metric],
+    ) -> Result<RoundWaits> {
+        let mut values = BTreeMap::from_iter(waits.iter().map(|metric| (*metric, Vec::new())));
+        let mut incomplete = 0;
+        let mut next_request = Some(0);
+        while let Some(from) = next_request {
+            let (page, next) = self.store.samples(attempt, from).await?;
+            next_request = next;
+            for sample in &page {
+                incomplete += u32::from(sample.error_kind.is_some());
+                for (metric, values) in &mut values {
+                    values.extend(request::value(*metric, sample, workload));
+                }
+            }
+        }
+        let waits = values.into_iter().map(|(metric, values)| (metric, Distribution::of(values)));
+        Ok(RoundWaits { waits: waits.collect(), incomplete })
     }
 
     async fn judge_jobs(&self, evidence: &Evidence, pairs: &[JobPair]) -> Result<Vec<PairVerdict>> {

@@ -1,5 +1,7 @@
 //! Stored studies of every kind, and the transactions that take one a step further.
 
+use std::collections::BTreeMap;
+
 use regatta_shared::{
     base::digest::Digest,
     fleet::agent::Agent,
@@ -7,13 +9,10 @@ use regatta_shared::{
     spec::run::RunSpec,
     study::{Abort, Evidence, NewBaseline, Study},
 };
-use serde::de::DeserializeOwned;
 use sqlx::{AnyConnection, any::AnyRow};
 
 use super::{Columns as _, Store, Tx, baselines::measurement, bigint, json};
 use crate::error::{Error, Result};
-
-const MAX_LISTED: usize = 100;
 
 /// The open studies whose latest runs have all ended: every such study, or only the study `$1`.
 const DUE: &str = "
@@ -134,33 +133,6 @@ impl Store {
         rows.iter().map(|row| row.text("run")).collect()
     }
 
-    /// The state of the study of this kind that `run` belongs to, or without a run, of the caller's
-    /// latest.
-    pub(crate) async fn study<S: DeserializeOwned>(
-        &self,
-        kind: &str,
-        run: Option<&str>,
-    ) -> Result<Option<S>> {
-        let owner = if run.is_none() { self.owner_of_latest().await? } else { None };
-        let query = self.sql(
-            "SELECT state FROM studies
-             WHERE kind = $1 AND ($2 IS NULL OR id = (SELECT study FROM study_runs WHERE run = $2))
-                AND ($3 IS NULL OR $3 = COALESCE((SELECT token FROM submitters WHERE run = id), ''))
-             ORDER BY created_ms DESC LIMIT 1",
-        );
-        let query = query.bind(kind).bind(run.map(str::to_owned)).bind(owner);
-        let row = query.fetch_optional(&self.pool).await?;
-        row.map(|row| row.json("state")).transpose()
-    }
-
-    /// The states of the latest 100 studies of a kind, newest first.
-    pub(crate) async fn studies<S: DeserializeOwned>(&self, kind: &str) -> Result<Vec<S>> {
-        let query = self
-            .sql("SELECT state FROM studies WHERE kind = $1 ORDER BY created_ms DESC, id LIMIT $2");
-        let rows = query.bind(kind).bind(bigint(MAX_LISTED)).fetch_all(&self.pool).await?;
-        rows.iter().map(|row| row.json("state")).collect()
-    }
-
     /// The ids of the open studies that have given this agent a job.
     pub(crate) async fn open_studies_of(&self, agent: &str) -> Result<Vec<String>> {
         let query = self.sql(
@@ -244,6 +216,7 @@ impl Store {
             jobs,
             baseline,
             abort: study.json("abort_reason")?,
+            rounds: BTreeMap::new(),
         })
     }
 

@@ -1,11 +1,13 @@
 //! The interface between a study and the coordinator that drives it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    base::text::Invalid,
+    base::{stats::Distribution, text::Invalid},
     compare::{Comparison, Options},
-    results::{metrics::Metric, result::JobResult},
+    results::{metrics::Metric, result::JobResult, status::Status},
     spec::{engine::Engine, run::RunSpec},
 };
 
@@ -25,6 +27,14 @@ pub trait Study: StudyState + Send + Sync {
 
     /// "running" until the study ends, and then the study's own word for how it ended.
     fn outcome(&self) -> &str;
+
+    /// What the study is doing or has found, in a sentence with no full stop.
+    fn summary(&self) -> String;
+
+    /// The waits that the study needs in [`Evidence::rounds`]. They are read from the samples.
+    fn waits_needed(&self) -> Vec<Metric> {
+        Vec::new()
+    }
 }
 
 /// How a study is stored. Every study that can be serialised has this.
@@ -78,6 +88,23 @@ pub struct Evidence {
     /// Present if the study has been told to stop. The study may still record these results, but
     /// the coordinator aborts it if it asks for more runs.
     pub abort: Option<Abort>,
+    /// The rounds of each job, by the job's id. Empty unless the study needs any waits.
+    pub rounds: BTreeMap<String, Vec<RoundWaits>>,
+}
+
+impl Evidence {
+    /// Cancelling one of a study's runs cancels the study.
+    pub(super) fn was_cancelled(&self) -> bool {
+        self.jobs.iter().any(|job| job.result.status == Status::Cancelled)
+    }
+}
+
+/// How long the requests of one round waited. A result has only each round's median.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RoundWaits {
+    pub waits: BTreeMap<Metric, Distribution>,
+    /// How many requests failed or were cut off.
+    pub incomplete: u32,
 }
 
 /// A job's result, with its engine as the agent ran it.

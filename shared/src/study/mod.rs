@@ -5,11 +5,17 @@
 
 pub mod capacity;
 mod machine;
+#[cfg(test)]
+mod noise;
+mod summary;
 pub mod tuning;
 
-pub use self::machine::{
-    Abort, Evidence, JobPair, Measurement, NewBaseline, NewRun, PairVerdict, Step, Study,
-    StudyState,
+pub use self::{
+    machine::{
+        Abort, Evidence, JobPair, Measurement, NewBaseline, NewRun, PairVerdict, RoundWaits, Step,
+        Study, StudyState,
+    },
+    summary::StudySummary,
 };
 use self::{capacity::Capacity, tuning::Tuning};
 use machine::restore_as;

@@ -3,7 +3,6 @@
 use super::{
     Decision, Outcome, Tuning,
     trial::{describe_change, is_same_engine, lost_work},
-    was_cancelled,
 };
 use crate::{
     base::text::{Invalid, percent},
@@ -37,7 +36,7 @@ impl Tuning {
         self.add_trial(finalist, base, comparison, decision, None);
 
         let change = describe_change(finalist, base);
-        if was_cancelled(evidence) {
+        if evidence.was_cancelled() {
             self.abort(&Abort::Cancelled);
         } else if decision == Decision::Promoted {
             self.end(Outcome::Promoted, format!("{change} is the new baseline: {reason}"));

@@ -18,7 +18,7 @@ use super::{Abort, Evidence, Measurement, PairVerdict, Step, Study};
 use crate::{
     base::text::Invalid,
     compare::Options,
-    results::{metrics::Metric, status::Status},
+    results::metrics::Metric,
     spec::canary::Depth,
 };
 
@@ -82,15 +82,14 @@ impl Study for Tuning {
     fn outcome(&self) -> &str {
         self.outcome.as_str()
     }
+
+    fn summary(&self) -> String {
+        self.summary.clone()
+    }
 }
 
 impl Tuning {
     pub const KIND: &str = "tuning";
-
-    /// The run that the tuning is waiting for, or that it ended with.
-    pub fn latest_run(&self) -> &str {
-        self.deep_run.as_ref().unwrap_or(&self.run)
-    }
 
     fn options(&self, base: &Measurement) -> Result<Options, Invalid> {
         Options::new(None, Some(self.min_gain))?.or_metric(self.metric, &base.result)
@@ -100,9 +99,4 @@ impl Tuning {
         self.outcome = outcome;
         self.summary = summary.into();
     }
-}
-
-/// Cancelling a tuning's run cancels the tuning.
-fn was_cancelled(evidence: &Evidence) -> bool {
-    evidence.jobs.iter().any(|job| job.result.status == Status::Cancelled)
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::{
     Decision, Outcome, Tuning,
     trial::{describe_change, is_same_engine, lost_work},
-    was_cancelled,
 };
 use crate::{
     base::{
@@ -48,7 +47,7 @@ impl Tuning {
         self.add_screening_trials(&field, &judged, finalist);
 
         let working = field.jobs.iter().filter(|job| self.works(job)).count();
-        if was_cancelled(evidence) {
+        if evidence.was_cancelled() {
             self.abort(&Abort::Cancelled);
         } else if working == 0 && field.jobs.iter().any(|job| job.result.is_comparable()) {
             let summary = format!(
