@@ -14,6 +14,7 @@ const SERVICES: &[&str] = &[
     "regatta/v1/plan_service.proto",
     "regatta/v1/price_service.proto",
     "regatta/v1/run_service.proto",
+    "regatta/v1/study_service.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -13,6 +13,7 @@ mod run_results;
 mod session;
 mod shipped;
 mod signals;
+mod study;
 mod submit;
 mod usage;
 

@@ -1,11 +1,13 @@
 //! `regatta capacity`: which loads the search tries, and where it stops.
 
-use regatta_shared::results::sample::ErrorKind;
-use serde_json::Value;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use regatta_shared::{base::warning::Code, results::sample::ErrorKind};
+use serde_json::{Value, json};
 
 use crate::{
     fake::{Fake, healthy},
-    harness::User,
+    harness::{User, assert_has},
     results::{assert_near, items},
     script::{Delivery, Exchange, ScriptedRound},
     scripted::{ScriptedFleet, WORKLOAD, plan},
@@ -76,4 +78,84 @@ fn a_local_search_sends_each_load_to_the_server() {
     assert_eq!(loads(curve), [1.0, 2.0]);
     assert_eq!(curve["stop"], "ceiling");
     assert_eq!(server.prompts().len(), 4 + 8, "a step sends 4 requests for each stream");
+}
+
+#[test]
+fn the_interval_leaves_out_only_the_loads_that_passed_or_missed_beyond_noise() {
+    // The TTFT is 10 ms for each stream, and varies by 10% between rounds.
+    let fleet = ScriptedFleet::start(|round| {
+        let ttft_ms = f64::from(round.streams * (8 + round.number));
+        round.measure(|_| Exchange { ttft_ms, ..Exchange::at_tpot(10.0) })
+    });
+    fleet.user.write("plan.toml", plan(3, &["server"], WORKLOAD));
+    let curve =
+        &fleet.json("capacity plan.toml --set workload.concurrency=4 --ttft-ms 75")["curves"][0];
+    // 8 streams miss the limit within noise, so 16 are tried to close the interval.
+    assert_eq!(loads(curve), [4.0, 8.0, 6.0, 7.0, 16.0]);
+    assert_eq!(curve["capacity"], 6.0);
+    assert_eq!(curve["interval"], json!({"low": 6.0, "high": 15.0}));
+    let page = fleet.user.run("studies show").exits(0).stdout;
+    assert_has(&page, "capacity: 6 streams (95%: 6 to 15)");
+    assert_has(&page, "a p99 of only 72 requests");
+}
+
+#[test]
+fn a_disturbed_load_is_measured_again_and_never_bounds_the_answer() {
+    let busy = |round: ScriptedRound| {
+        let slow = round.measure(|_| Exchange { ttft_ms: 99.0, ..Exchange::at_tpot(10.0) });
+        slow.with_warning(Code::BusyMachine)
+    };
+    let is_first_run = AtomicBool::new(true);
+    let fleet = ScriptedFleet::start(move |round| {
+        if round.streams == 4 && is_first_run.load(Ordering::Relaxed) {
+            // The first round is measured twice, and the second once.
+            is_first_run.store(round.number < 3, Ordering::Relaxed);
+            return busy(round);
+        }
+        four_slots(round)
+    });
+    fleet.user.write("plan.toml", plan(2, &["server"], WORKLOAD));
+    let search = "capacity plan.toml --set workload.concurrency=2 --ttft-ms 12";
+    let curve = &fleet.json(&format!("{search} --set remeasure=1"))["curves"][0];
+    assert_eq!(curve["steps"][1]["is_repeat"], true);
+    assert_eq!(curve["interval"], json!({"low": 4.0, "high": 4.0}));
+    assert_eq!(curve["disturbance"], Value::Null);
+
+    fleet.set_script(move |round| if round.streams > 2 { busy(round) } else { four_slots(round) });
+    let page = fleet.user.run(search).exits(0).stdout;
+    assert_has(&page, "2 streams (95%: 2 or more)");
+    assert_has(&page, "warning: this answer is not to be trusted");
+}
+
+#[test]
+fn with_prices_a_search_names_the_cheapest_machines_for_a_load() {
+    // Within 10 ms, `small` serves 2 streams and `big` serves 8.
+    let fleet = ScriptedFleet::start(|round| {
+        let slots = if round.label() == "big" { 8 } else { 2 };
+        let ttft_ms = if round.streams <= slots { 5.0 } else { 50.0 };
+        round.measure(|_| Exchange { ttft_ms, ..Exchange::at_tpot(10.0) })
+    });
+    fleet
+        .user
+        .write("plan.toml", plan(2, &["small", "big"], &format!("{WORKLOAD}\nconcurrency = 2")));
+    fleet.json("price set http://127.0.0.1:1/small 1");
+    let search = "capacity plan.toml --ttft-ms 10 --max 9 --load 16 --price";
+    fleet.user.run(&format!("{search} scriptd=3")).complains(2, "did you mean `scripted`");
+    let cheapest = |search: Value| {
+        let quote = &search["quotes"][0];
+        json!([
+            quote["engine_label"],
+            quote["machines"],
+            quote["cost_per_hour"],
+            quote["is_certain"]
+        ])
+    };
+    let found = fleet.json(&format!("{search} http://127.0.0.1:1/big=3"));
+    assert_eq!(cheapest(found), json!(["big", 2, 6.0, true]));
+
+    assert_eq!(cheapest(fleet.json("studies show --load 3")), json!(["small", 2, 2.0, true]));
+    fleet.json("price set http://127.0.0.1:1/small 0.5");
+    let page = fleet.user.run("studies show").exits(0).stdout;
+    assert_has(page, "cheapest: 8 x scripted with small, at 4.00 an hour");
+    fleet.user.run("studies show --load 0").complains(2, "--load is above 0");
 }

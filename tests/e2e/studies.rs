@@ -76,7 +76,8 @@ fn a_study_is_cancelled_by_name_or_through_its_run() {
     search.wait().exits(1);
     eventually("all three studies are cancelled", || {
         let listed = user.run("studies --json").exits(0).json();
-        let outcomes = Vec::from_iter(items(&listed["studies"]).iter().map(|study| &study["outcome"]));
+        let outcomes =
+            Vec::from_iter(items(&listed["studies"]).iter().map(|study| &study["outcome"]));
         (outcomes == ["cancelled"; 3]).then_some(())
     });
 }

@@ -36,6 +36,7 @@ mod retry;
 mod run;
 mod runs;
 mod show;
+mod studies;
 mod tag;
 mod token;
 mod tune;
@@ -86,6 +87,8 @@ enum Command {
     Tunings(tunings::Args),
     /// Find the highest load that each machine can serve
     Capacity(capacity::Args),
+    /// List, show, follow or cancel tunings, capacity searches and bisections
+    Studies(studies::Args),
     /// Show the results of a run's cases over time
     History(history::Args),
     /// Set or list baselines, the results that later runs must match
@@ -171,6 +174,7 @@ impl Cli {
             Command::Rerun(args) => return rerun::run(args).await,
             Command::Tune(args) => return tune::run(args).await,
             Command::Capacity(args) => return capacity::run(args).await,
+            Command::Studies(args) => return studies::run(args).await,
             Command::Gate(args) => return gate::run(args).await,
             Command::Import(args) => return import::run(args).await,
             Command::Doctor(args) => return doctor::run(args).await,

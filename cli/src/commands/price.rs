@@ -67,7 +67,7 @@ enum Command {
 }
 
 /// The `--price` flag, which gives prices for one command.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(super) struct PriceFlags {
     /// A price per hour, in place of a stored one. TARGET is AGENT, AGENT/gpu for each of its GPUs,
     /// a server's URL, or AGENT/URL
@@ -76,6 +76,10 @@ pub(super) struct PriceFlags {
 }
 
 impl PriceFlags {
+    pub(super) fn is_empty(&self) -> bool {
+        self.prices.is_empty()
+    }
+
     pub(super) fn into_wire(self) -> BTreeMap<String, f64> {
         self.prices.into_iter().map(|(target, amount)| (target.to_string(), amount)).collect()
     }

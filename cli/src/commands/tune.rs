@@ -4,10 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use regatta_proto::v1;
 use regatta_shared::{
-    base::version::VERSION,
-    results::metrics::Metric,
-    study::tuning::Tuning,
-    wire::Wire as _,
+    base::version::VERSION, results::metrics::Metric, study::tuning::Tuning, wire::Wire as _,
 };
 
 use super::tunings::{self, Output};

@@ -19,6 +19,7 @@ mod result;
 mod run;
 pub(crate) mod server;
 mod status;
+mod study;
 mod tuning;
 pub mod web;
 
@@ -29,7 +30,7 @@ use regatta_proto::v1::{
     capacity_service_server::CapacityServiceServer, exchange_service_server::ExchangeServiceServer,
     fleet_service_server::FleetServiceServer, price_service_server::PriceServiceServer,
     result_service_server::ResultServiceServer, run_service_server::RunServiceServer,
-    tuning_service_server::TuningServiceServer,
+    study_service_server::StudyServiceServer, tuning_service_server::TuningServiceServer,
 };
 use regatta_shared::{
     base::version::{VERSION, series},
@@ -71,6 +72,7 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
         .add_service(CapacityServiceServer::new(coordinator.clone()))
         .add_service(PriceServiceServer::new(coordinator.clone()))
         .add_service(ResultServiceServer::new(coordinator.clone()))
+        .add_service(StudyServiceServer::new(coordinator.clone()))
         .add_service(TuningServiceServer::new(coordinator.clone()))
         .add_service(FleetServiceServer::new(coordinator.clone()))
         .add_service(RunServiceServer::new(coordinator.clone())))

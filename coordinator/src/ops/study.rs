@@ -51,7 +51,8 @@ impl Coordinator {
 
     /// The study of any kind that `name` means.
     pub(crate) async fn study_summary(&self, name: &str) -> Result<StudySummary> {
-        let missing = || Error::NotFound("there is no such study; `regatta studies` lists them".into());
+        let missing =
+            || Error::NotFound("there is no such study; `regatta studies` lists them".into());
         let id = self.study_id(None, name).await?.ok_or_else(missing)?;
         self.store.study_summaries(Some(&id)).await?.pop().ok_or_else(missing)
     }

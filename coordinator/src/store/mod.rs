@@ -47,6 +47,7 @@ mod samples;
 mod settings;
 mod standings;
 mod studies;
+mod study_queries;
 mod submit;
 mod submitters;
 #[cfg(test)]

@@ -275,15 +275,11 @@ impl JobResult {
 
     /// Returns the cost of a million output tokens, if the machine always runs at this throughput.
     pub fn cost(&self, price_per_hour: f64) -> Option<f64> {
-        let tokens_per_hour = 3_600.0 * self.headline(Metric::OutputThroughput)?;
-        Some(1e6 * price_per_hour / tokens_per_hour).filter(|cost| cost.is_finite())
+        cost_per_million_tokens(price_per_hour, self.headline(Metric::OutputThroughput)?)
     }
+}
 
-    /// Like [`Self::cost`], for the price of one GPU. The job pays for every GPU of its set.
-    pub fn cost_of_gpus(&self, price_per_gpu_hour: f64) -> Option<f64> {
-        if self.gpus.is_empty() {
-            return None;
-        }
-        self.cost(price_per_gpu_hour * self.gpus.len() as f64)
-    }
+/// Absent for a throughput of zero.
+pub fn cost_per_million_tokens(price_per_hour: f64, throughput_tok_s: f64) -> Option<f64> {
+    Some(1e6 * price_per_hour / (3_600.0 * throughput_tok_s)).filter(|cost| cost.is_finite())
 }

@@ -10,6 +10,7 @@ mod noise;
 mod summary;
 pub mod tuning;
 
+use self::{capacity::Capacity, tuning::Tuning};
 pub use self::{
     machine::{
         Abort, Evidence, JobPair, Measurement, NewBaseline, NewRun, PairVerdict, RoundWaits, Step,
@@ -17,7 +18,6 @@ pub use self::{
     },
     summary::StudySummary,
 };
-use self::{capacity::Capacity, tuning::Tuning};
 use machine::restore_as;
 
 type Restore = fn(&str) -> serde_json::Result<Box<dyn Study>>;

@@ -1,11 +1,11 @@
 //! `regatta capacity`: starts a capacity search, follows it and prints its curves.
 
 mod prompts;
+mod quotes;
 mod table;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::bail;
 use regatta_proto::{
     Connection,
     v1::{self, capacity_service_client::CapacityServiceClient},
@@ -17,17 +17,15 @@ use regatta_shared::{
 };
 use serde_json::json;
 
+use super::price::PriceFlags;
 use crate::{
-    follow::follow,
     plan_text::{Edits, PlanText},
-    render::{self, Format},
+    render::Format,
     session::{Fleet, Session, read},
-    signals, submit,
+    study,
+    submit::{self, Detach},
 };
 
-/// How often to ask whether the coordinator has chosen the next loads, and for how long: 250 s.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_POLLS: usize = 5_000;
 /// A search of 2,000 curves comes in one message.
 const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
@@ -39,7 +37,8 @@ It exits 1 if any engine has no load that passed.
 
 Examples:
   regatta capacity plan.toml
-  regatta capacity plan.toml --set workload.rate=1 --ttft-ms 2000 --tpot-ms 50"
+  regatta capacity plan.toml --set workload.rate=1 --ttft-ms 2000 --tpot-ms 50
+  regatta capacity plan.toml --ttft-ms 2000 --load 200 --price spark=0.35 --price h100=2.50"
 )]
 pub(super) struct Args {
     /// A TOML file, or a name from `regatta plans`. Its one workload gives the first load
@@ -50,6 +49,9 @@ pub(super) struct Args {
     /// The longest acceptable time for each further token
     #[arg(long, value_name = "MS")]
     tpot_ms: Option<f64>,
+    /// The longest acceptable time for a whole request
+    #[arg(long, value_name = "MS")]
+    latency_ms: Option<f64>,
     /// The percentile that must meet the limits: p50, p90, p95 or p99
     #[arg(long, default_value = "p99")]
     percentile: Percentile,
@@ -57,11 +59,31 @@ pub(super) struct Args {
     #[arg(long, default_value_t = 256.0, value_name = "LOAD")]
     max: f64,
     #[command(flatten)]
+    demand: Demand,
+    #[command(flatten)]
     edits: Edits,
+    #[command(flatten)]
+    detach: Detach,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
     fleet: Fleet,
+}
+
+/// The load to find the cheapest machines for, and their prices.
+#[derive(clap::Args, Default)]
+pub(super) struct Demand {
+    /// Say which machine serves this load most cheaply. It is in the unit of the search's loads
+    #[arg(long)]
+    load: Option<f64>,
+    #[command(flatten)]
+    prices: PriceFlags,
+}
+
+impl Demand {
+    pub(super) fn is_empty(&self) -> bool {
+        self.load.is_none() && self.prices.is_empty()
+    }
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -69,6 +91,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         max_load: Some(args.max),
         ttft_ms: args.ttft_ms,
         tpot_ms: args.tpot_ms,
+        latency_ms: args.latency_ms,
         percentile: Some(args.percentile),
     };
     let text = PlanText::read(&args.plan)?.edited(&args.edits)?;
@@ -82,65 +105,51 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         tpot_ms: goal.tpot_ms,
         percentile: goal.percentile.into_wire(),
         version: Some(VERSION.to_owned()),
+        latency_ms: goal.latency_ms,
+        load: args.demand.load,
+        prices: args.demand.prices.into_wire(),
     };
     let session = Session::open(&args.fleet).await?;
-    let run_search = async {
+    let start = async {
         submit::upload(&session, &frozen).await?;
-        start_and_follow(&session, request).await
+        let started = session.call(client(&session).start_capacity_search(request)).await?;
+        read::<CapacitySearch, _>(started.search)
     };
-    let search = session.with_agent(true, run_search).await?;
-
-    let json = json!({"search": search.parameters, "curves": search.curves});
-    args.format.print(&json, || table::draw(&search))?;
-    if let Some(reason) = &search.reason {
-        bail!("the search failed: {reason}");
+    if args.detach.is_wanted(&session)? {
+        let search = start.await?;
+        args.format.print(&as_json(&search), || search.id.clone())?;
+        return Ok(ExitCode::SUCCESS);
     }
+    let id = study::run(&session, async { Ok(start.await?.id) }).await?;
+    show(&session, id, Demand::default(), &args.format).await
+}
+
+/// Prints a search. The exit code says whether every curve has an answer.
+pub(super) async fn show(
+    session: &Session,
+    id: String,
+    Demand { load, prices }: Demand,
+    format: &Format,
+) -> anyhow::Result<ExitCode> {
+    let request = v1::GetCapacitySearchRequest { search: id, load, prices: prices.into_wire() };
+    let search: CapacitySearch =
+        read(session.call(client(session).get_capacity_search(request)).await?.search)?;
+    format.print(&as_json(&search), || table::draw(&search) + &quotes::draw(&search))?;
     let all_have_answers = search.curves.iter().all(Curve::has_answer);
     Ok(if all_have_answers { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Returns the search when it has ended. Ctrl-C cancels it.
-async fn start_and_follow(
-    session: &Session,
-    request: v1::StartCapacitySearchRequest,
-) -> anyhow::Result<CapacitySearch> {
-    let [stop] = signals::stages()?;
-    let started = session.call(client(session).start_capacity_search(request)).await?;
-    let search: CapacitySearch = read(started.search)?;
-    let cancel = v1::CancelCapacitySearchRequest { search: search.id.clone() };
-    if let Some(ended) = stop.run_until_cancelled(follow_search(session, search)).await {
-        return ended;
-    }
-    render::note("Cancelling. Finished rounds are kept.");
-    read(session.call(client(session).cancel_capacity_search(cancel)).await?.search)
-}
-
-async fn follow_search(
-    session: &Session,
-    mut search: CapacitySearch,
-) -> anyhow::Result<CapacitySearch> {
-    while !search.status.has_ended() {
-        for run in &search.current_runs {
-            render::note(&format!("Run {run} has started."));
-            follow(session, run).await?;
-        }
-        search = next_step(session, &search).await?;
-    }
-    Ok(search)
-}
-
-/// Waits until the coordinator has acted on the end of the search's current runs.
-async fn next_step(session: &Session, search: &CapacitySearch) -> anyhow::Result<CapacitySearch> {
-    for _ in 0..MAX_POLLS {
-        let request = v1::GetCapacitySearchRequest { search: search.id.clone() };
-        let latest: CapacitySearch =
-            read(session.call(client(session).get_capacity_search(request)).await?.search)?;
-        if latest.current_runs != search.current_runs {
-            return Ok(latest);
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
-    }
-    bail!("the coordinator has not chosen the next load of search {}; see its log", search.id)
+/// Release 0.1 printed the parameters as `search`.
+fn as_json(search: &CapacitySearch) -> serde_json::Value {
+    json!({
+        "id": search.id,
+        "status": search.status,
+        "reason": search.reason,
+        "search": search.parameters,
+        "curves": search.curves,
+        "load": search.load,
+        "quotes": search.quotes,
+    })
 }
 
 fn client(session: &Session) -> CapacityServiceClient<Connection> {

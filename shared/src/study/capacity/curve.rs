@@ -5,32 +5,22 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Parameters;
+use super::{interval::LoadInterval, parameters::Parameters, step::LoadStep};
 use crate::{
-    base::{
-        limits,
-        text::{Invalid, figure},
-        warning::Code,
-    },
+    base::{limits, text::Invalid, url::without_query, warning::Code},
+    compare::prices::Host,
     fleet::devices::Devices,
     queue::jobs::Job,
-    results::{
-        metrics::{Figure, Metric},
-        result::JobResult,
-        status::Status,
-    },
     spec::run::RunSpec,
 };
 
-/// A machine is saturated when twice the load multiplies its throughput by less than this.
-const MIN_GROWTH: f64 = 1.1;
 /// Bisection ends when the load that failed is at most this many times the load that passed.
 const RESOLUTION: f64 = 1.1;
 /// If the first rate fails, the search tries lower rates, down to this fraction of it.
 const MIN_FRACTION_OF_FIRST_LOAD: f64 = 1.0 / 8.0;
 
 /// `CapacityCurve` in `capacity_service.proto` documents each field.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
     pub agent: String,
     pub device: Devices,
@@ -39,20 +29,13 @@ pub struct Curve {
     pub steps: Vec<LoadStep>,
     pub capacity: Option<f64>,
     pub stop: Option<Stop>,
-}
-
-/// What one load measured. `CapacityStep` in `capacity_service.proto` documents each field.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LoadStep {
-    pub load: f64,
-    pub job: String,
-    pub output_throughput_tok_s: Option<f64>,
-    pub decode_tok_s: Option<f64>,
-    pub ttft_ms: Option<f64>,
-    pub tpot_ms: Option<f64>,
-    pub miss: Option<String>,
-    pub is_broken: bool,
+    pub interval: Option<LoadInterval>,
     pub disturbance: Option<Code>,
+    pub url: Option<String>,
+    #[serde(default)]
+    pub gpus: u32,
+    pub price_per_hour: Option<f64>,
+    pub cost_per_million_tokens: Option<f64>,
 }
 
 keyword! {
@@ -76,15 +59,23 @@ impl Curve {
             device: job.device.clone(),
             model: spec.models[job.model].name.clone(),
             engine_label: job.engine.label.clone(),
-            steps: Vec::new(),
-            capacity: None,
-            stop: None,
+            url: job.engine.launch.url().map(|url| without_query(url).to_owned()),
+            ..Self::default()
         }
     }
 
     /// False if the search was aborted, or if no load passed.
     pub fn has_answer(&self) -> bool {
         self.stop.is_some() && self.capacity.is_some()
+    }
+
+    /// What the load that is the capacity measured.
+    pub fn step_at_capacity(&self) -> Option<&LoadStep> {
+        self.steps.iter().find(|step| Some(step.load) == self.capacity)
+    }
+
+    pub(super) fn host(&self) -> Host<'_> {
+        Host { agent: &self.agent, url: self.url.as_deref(), gpus: self.gpus }
     }
 
     /// The spec with only this curve's machine, model and engine.
@@ -97,30 +88,64 @@ impl Curve {
         Ok(spec)
     }
 
-    pub(super) fn add_step(&mut self, parameters: &Parameters, step: LoadStep) {
+    /// A step at the load of the last step replaces that step.
+    pub(super) fn add_step(&mut self, parameters: &Parameters, mut step: LoadStep) {
+        step.is_repeat = self.steps.pop_if(|last| last.load == step.load).is_some();
         self.steps.push(step);
-        self.capacity = match (self.next_load(parameters), &self.steps[..]) {
+        self.capacity = match (self.search(parameters), &self.steps[..]) {
             // The last load passed but added no throughput, so the capacity is the load before it.
             (Err(Stop::Saturated), [.., before, _]) => Some(before.load),
             _ => self.highest_pass(),
         };
+        self.interval =
+            self.capacity.and_then(|capacity| LoadInterval::of(parameters, &self.steps, capacity));
+        let mut deciding = self.steps.iter().filter(|step| Some(step.load) >= self.capacity);
+        self.disturbance = deciding.find_map(|step| step.disturbance);
     }
 
     /// The load to try next, or why there is none.
     pub(super) fn next_load(&self, parameters: &Parameters) -> Result<f64, Stop> {
-        let misses = self.steps.iter().filter(|step| step.miss.is_some());
-        match misses.min_by(|a, b| a.load.total_cmp(&b.load)) {
+        if let Some(load) = self.load_to_repeat(parameters) {
+            return Ok(load);
+        }
+        self.search(parameters).or_else(|stop| self.load_to_close_interval(parameters).ok_or(stop))
+    }
+
+    /// Why the curve ends if its next load cannot be run for want of prompts.
+    pub(super) fn stop_without_prompts(&self, parameters: &Parameters) -> Stop {
+        self.search(parameters).err().unwrap_or(Stop::OutOfPrompts)
+    }
+
+    /// A load that a passing condition disturbed is measured once more, whatever it showed. If a
+    /// repeat is disturbed too, the machine is never quiet, and no later load is repeated.
+    fn load_to_repeat(&self, parameters: &Parameters) -> Option<f64> {
+        let last = self.steps.last().filter(|last| last.disturbance.is_some_and(Code::may_pass))?;
+        let is_futile = self.steps.iter().any(|step| step.is_repeat && step.disturbance.is_some());
+        (parameters.repeats_disturbed && !is_futile).then_some(last.load)
+    }
+
+    /// If every miss may have been noise, one more doubling gives the interval its upper end.
+    fn load_to_close_interval(&self, parameters: &Parameters) -> Option<f64> {
+        let first_miss = self.steps.iter().find(|step| !step.passed())?;
+        let is_open = self.interval.is_none_or(|interval| interval.high.is_none());
+        let is_sound = parameters.rounds > 1 && self.disturbance.is_none() && !first_miss.is_broken;
+        let is_highest = self.steps.iter().all(|step| step.load <= first_miss.load);
+        let load = (2.0 * first_miss.load).min(parameters.max_load);
+        let is_useful = self.capacity.is_some() && is_open && is_sound;
+        (is_useful && is_highest && load > first_miss.load).then_some(load)
+    }
+
+    fn search(&self, parameters: &Parameters) -> Result<f64, Stop> {
+        match self.lowest_miss() {
             None => self.double(parameters),
             Some(lowest_miss) => self.bisect(parameters, lowest_miss),
         }
     }
 
     fn double(&self, parameters: &Parameters) -> Result<f64, Stop> {
-        // Streams that a saturated machine cannot serve only wait, and may still meet the limits.
-        let stops_at_saturation = parameters.by_rate || !parameters.has_limits();
         match &self.steps[..] {
             [] => Ok(parameters.first_load),
-            [.., before, last] if stops_at_saturation && !throughput_grew(before, last) => {
+            [.., before, last] if parameters.stops_at_saturation() && !before.grows_to(last) => {
                 Err(Stop::Saturated)
             }
             [.., last] if last.load >= parameters.max_load => Err(Stop::Ceiling),
@@ -136,7 +161,7 @@ impl Curve {
         let low = highest_pass.unwrap_or(0.0);
         let high = lowest_miss.load;
         let middle = (low + high) / 2.0;
-        let middle = if parameters.by_rate { middle } else { middle.floor() };
+        let middle = if parameters.is_open_loop() { middle } else { middle.floor() };
         let min_load =
             (MIN_FRACTION_OF_FIRST_LOAD * parameters.first_load).max(*limits::RATE.start());
         if middle > low && high > RESOLUTION * low && middle >= min_load {
@@ -145,71 +170,14 @@ impl Curve {
         Err(if lowest_miss.is_broken { Stop::Failure } else { Stop::Limit })
     }
 
+    fn lowest_miss(&self) -> Option<&LoadStep> {
+        let misses = self.steps.iter().filter(|step| !step.passed());
+        misses.min_by(|a, b| a.load.total_cmp(&b.load))
+    }
+
+    /// The highest load that passed, below every load that did not.
     fn highest_pass(&self) -> Option<f64> {
-        let passes = self.steps.iter().filter(|step| step.miss.is_none());
-        passes.map(|step| step.load).max_by(f64::total_cmp)
-    }
-}
-
-impl LoadStep {
-    pub(super) fn new(parameters: &Parameters, load: f64, result: &JobResult) -> Self {
-        let at_percentile = |metric| match result.metrics.get(&metric)? {
-            Figure::Distribution(distribution) => parameters.percentile.of(distribution),
-            Figure::Value(_) => None,
-        };
-        let ttft_ms = at_percentile(Metric::Ttft);
-        let tpot_ms = at_percentile(Metric::Tpot);
-        let breakage = why_broken(result);
-        let incomplete = result.requests.failed.unwrap_or(0) + result.requests.cut_off;
-        let losses =
-            (incomplete > 0).then(|| format!("{incomplete} of its requests did not complete"));
-        Self {
-            load,
-            job: result.job.clone(),
-            output_throughput_tok_s: result.headline(Metric::OutputThroughput),
-            decode_tok_s: result.headline(Metric::Decode),
-            ttft_ms,
-            tpot_ms,
-            is_broken: breakage.is_some(),
-            miss: breakage
-                .or(losses)
-                .or(over_limit("TTFT", ttft_ms, parameters.ttft_ms))
-                .or(over_limit("TPOT", tpot_ms, parameters.tpot_ms)),
-            // A limit on TTFT is absolute, so even hidden reasoning that allows a verdict is marked.
-            disturbance: result
-                .warnings
-                .iter()
-                .map(|warning| warning.code)
-                .find(|code| code.disturbs()),
-        }
-    }
-}
-
-/// Why the job did not measure the load that was asked for, if it did not.
-fn why_broken(result: &JobResult) -> Option<String> {
-    if result.status != Status::Succeeded {
-        return Some(result.reason.clone().unwrap_or_default());
-    }
-    let warning = result.warnings.iter().find(|warning| warning.code == Code::ClientBehind)?;
-    Some(warning.message.clone())
-}
-
-fn over_limit(name: &str, value_ms: Option<f64>, limit_ms: Option<f64>) -> Option<String> {
-    let limit_ms = limit_ms?;
-    match value_ms {
-        None => Some(format!("{name} was not measured")),
-        Some(value_ms) if value_ms > limit_ms => {
-            Some(format!("{name} is over {} ms", figure(limit_ms)))
-        }
-        Some(_) => None,
-    }
-}
-
-/// A step to the highest allowed load may be less than a doubling, and then needs less growth.
-fn throughput_grew(before: &LoadStep, after: &LoadStep) -> bool {
-    let doublings = (after.load / before.load).log2();
-    match (before.output_throughput_tok_s, after.output_throughput_tok_s) {
-        (Some(before), Some(after)) => after >= MIN_GROWTH.powf(doublings) * before,
-        _ => false,
+        let ceiling = self.lowest_miss().map_or(f64::INFINITY, |miss| miss.load);
+        self.steps.iter().map(|step| step.load).filter(|load| *load < ceiling).reduce(f64::max)
     }
 }

@@ -3,25 +3,40 @@
 //! Every load is a run of its own. Each step queues the next load of every curve that has not
 //! ended, so that the machines work at the same time.
 
+#[cfg(test)]
+mod coverage_tests;
 mod curve;
+mod interval;
 mod parameters;
+mod quote;
+mod step;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    curve::{Curve, LoadStep, Stop},
+    curve::{Curve, Stop},
+    interval::LoadInterval,
     parameters::{Goal, Parameters, Percentile},
+    quote::Quote,
+    step::LoadStep,
 };
 use super::{Abort, Evidence, NewRun, PairVerdict, Step, Study};
 use crate::{
-    base::{limits, text::Invalid},
+    base::{
+        limits,
+        text::{Invalid, counted},
+    },
+    compare::prices::Prices,
     fleet::agent::Agent,
     queue::jobs,
-    results::status::Status,
+    results::{metrics::Metric, result::cost_per_million_tokens, status::Status},
     spec::run::RunSpec,
 };
+
+/// No quote may need more machines than can be counted.
+const MAX_LOAD_TO_SERVE: f64 = 1e6;
 
 /// The stored state of a search.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +46,16 @@ pub struct Capacity {
     spec: RunSpec,
     /// How many prompts the workload lists. Absent if its prompts are generated.
     listed_prompts: Option<u32>,
+    /// The prices that the search was started with.
+    #[serde(default)]
+    prices: Prices,
+}
+
+/// A load to find the cheapest machines for, and prices that replace the stored ones.
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub load: Option<f64>,
+    pub prices: Prices,
 }
 
 /// What a client sees of a search. `capacity_service.proto` documents each field.
@@ -44,6 +69,9 @@ pub struct CapacitySearch {
     pub parameters: Parameters,
     pub curves: Vec<Curve>,
     pub current_runs: Vec<String>,
+    pub load: Option<f64>,
+    #[serde(default)]
+    pub quotes: Vec<Quote>,
 }
 
 impl Capacity {
@@ -56,7 +84,11 @@ impl Capacity {
         goal: Goal,
         listed_prompts: Option<u32>,
     ) -> Result<(Self, Vec<NewRun>), Invalid> {
-        let parameters = Parameters::new(&spec.workloads, goal)?;
+        let parameters = Parameters {
+            rounds: spec.rounds,
+            repeats_disturbed: spec.remeasure > 0,
+            ..Parameters::new(&spec.workloads, goal)?
+        };
         let first = parameters.workload_at(&spec.workloads[0], parameters.first_load)?;
         first.check()?;
         if let Some(listed) = listed_prompts.filter(|listed| *listed < first.requests) {
@@ -76,10 +108,40 @@ impl Capacity {
             parameters,
             curves: jobs.iter().map(|job| Curve::new(&spec, job)).collect(),
             current_runs: Vec::new(),
+            load: None,
+            quotes: Vec::new(),
         };
-        let mut study = Self { search, spec, listed_prompts };
+        let mut study = Self { search, spec, listed_prompts, prices: Prices::default() };
         let runs = study.plan_next_loads()?;
         Ok((study, runs))
+    }
+
+    /// Sets the load that [`Self::priced`] finds machines for, and adds prices.
+    pub fn set_demand(&mut self, demand: Demand) -> Result<(), Invalid> {
+        if demand.load.is_some_and(|load| !(load > 0.0 && load <= MAX_LOAD_TO_SERVE)) {
+            return Err(Invalid(format!("--load is above 0, and at most {MAX_LOAD_TO_SERVE}")));
+        }
+        demand.prices.check_used(&Vec::from_iter(self.search.curves.iter().map(Curve::host)))?;
+        self.search.load = demand.load.or(self.search.load);
+        self.prices.extend(demand.prices);
+        Ok(())
+    }
+
+    /// The search with its costs. They are never stored, so that they follow the stored prices.
+    pub fn priced(self, stored: &Prices) -> CapacitySearch {
+        let mut search = self.search;
+        for curve in &mut search.curves {
+            let price = self.prices.of(curve.host()).or(stored.stored_for(curve.host()));
+            let throughput = curve.step_at_capacity().and_then(|step| step.output_throughput_tok_s);
+            curve.price_per_hour = price;
+            curve.cost_per_million_tokens = price
+                .zip(throughput)
+                .and_then(|(price, throughput)| cost_per_million_tokens(price, throughput));
+        }
+        if let Some(load) = search.load {
+            search.quotes = Quote::for_each(&search.parameters, &search.curves, load);
+        }
+        search
     }
 
     /// Adds the result of each current run to its curve.
@@ -91,9 +153,13 @@ impl Capacity {
             let Some(job) = evidence.jobs.iter().find(|job| job.result.run == run) else {
                 continue;
             };
-            // A load that the abort itself cut short says nothing about the machine.
-            if evidence.abort.is_none() || job.result.status == Status::Succeeded {
-                curve.add_step(parameters, LoadStep::new(parameters, load, &job.result));
+            let result = &job.result;
+            // A load that a cancellation or an abort cut short says nothing about the machine.
+            let was_cut_short = evidence.abort.is_some() || result.status == Status::Cancelled;
+            if result.status == Status::Succeeded || !was_cut_short {
+                let rounds = evidence.rounds.get(&result.job).map_or(&[][..], Vec::as_slice);
+                curve.gpus = curve.gpus.max(result.gpus.len() as u32);
+                curve.add_step(parameters, LoadStep::new(parameters, load, result, rounds));
             }
         }
     }
@@ -115,7 +181,7 @@ impl Capacity {
             let has_prompts = workload.check().is_ok()
                 && self.listed_prompts.is_none_or(|listed| listed >= workload.requests);
             if !has_prompts {
-                curve.stop = Some(Stop::OutOfPrompts);
+                curve.stop = Some(curve.stop_without_prompts(parameters));
                 continue;
             }
             let mut spec = curve.narrow(&self.spec)?;
@@ -131,6 +197,10 @@ impl Study for Capacity {
     fn next(&mut self, evidence: &Evidence, _: &[PairVerdict]) -> Result<Step, Invalid> {
         self.record_results(evidence);
         let runs = self.plan_next_loads()?;
+        if evidence.was_cancelled() && evidence.abort.is_none() {
+            self.abort(&Abort::Cancelled);
+            return Ok(Step::Done(None));
+        }
         if runs.is_empty() {
             self.search.status = Status::Succeeded;
             return Ok(Step::Done(None));
@@ -159,6 +229,32 @@ impl Study for Capacity {
 
     fn outcome(&self) -> &str {
         self.search.status.as_str()
+    }
+
+    fn summary(&self) -> String {
+        let CapacitySearch { status, reason, parameters, curves, .. } = &self.search;
+        if let Some(reason) = reason {
+            return reason.clone();
+        }
+        if *status != Status::Succeeded {
+            let loads: usize = curves.iter().map(|curve| curve.steps.len()).sum();
+            return format!("{} measured", counted(loads, "load"));
+        }
+        let [curve] = &curves[..] else {
+            let answers = curves.iter().filter(|curve| curve.has_answer()).count();
+            return format!("{answers} of {} have an answer", counted(curves.len(), "curve"));
+        };
+        let Some(capacity) = curve.capacity else { return "no load passed".to_owned() };
+        let is_bound = matches!(curve.stop, Some(Stop::Ceiling | Stop::OutOfPrompts));
+        let doubt = curve.disturbance.map(|code| format!(", but disturbed ({code})"));
+        let bound = if is_bound { "at least " } else { "" };
+        format!("{bound}{}{}", parameters.describe(capacity), doubt.unwrap_or_default())
+    }
+
+    fn waits_needed(&self) -> Vec<Metric> {
+        // With no limit on any wait, the rounds still show whether each of them lost requests.
+        let limited = self.search.parameters.limits().map(|limit| limit.metric);
+        limited.chain([Metric::Latency]).collect()
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{
         stats::Distribution,
         text::{self, Invalid},
     },
+    results::metrics::Metric,
     spec::workload::{Arrival, Workload},
 };
 
@@ -28,15 +29,29 @@ pub struct Parameters {
     pub ttft_ms: Option<f64>,
     pub tpot_ms: Option<f64>,
     pub percentile: Percentile,
+    pub latency_ms: Option<f64>,
+    #[serde(default)]
+    pub rounds: u32,
+    #[serde(default)]
+    pub repeats_disturbed: bool,
 }
 
-/// The parameters that the caller chooses. The others follow from the workload.
+/// The parameters that the caller chooses. The others follow from the plan.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
     pub max_load: Option<f64>,
     pub ttft_ms: Option<f64>,
     pub tpot_ms: Option<f64>,
+    pub latency_ms: Option<f64>,
     pub percentile: Option<Percentile>,
+}
+
+/// The longest that a kind of wait may be, at the search's percentile.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limit {
+    pub(super) metric: Metric,
+    pub(super) name: &'static str,
+    pub(super) max_ms: f64,
 }
 
 keyword! {
@@ -49,7 +64,8 @@ keyword! {
 }
 
 impl Parameters {
-    /// Checks that a plan's workloads can be searched for this goal.
+    /// Checks that a plan's workloads can be searched for this goal. The parameters are those of a
+    /// plan with one round, which is never measured again.
     pub fn new(workloads: &[Workload], goal: Goal) -> Result<Self, Invalid> {
         let [workload] = workloads else {
             return Err(Invalid::new(
@@ -59,8 +75,9 @@ impl Parameters {
         if !workload.info().is_load_test() {
             return Err(Invalid::new("a capacity search needs a `serving` or `fixed` workload"));
         }
-        let Goal { ttft_ms, tpot_ms, .. } = goal;
-        if ![ttft_ms, tpot_ms].iter().flatten().all(|ms| limits::MILLISECONDS.contains(ms)) {
+        let Goal { ttft_ms, tpot_ms, latency_ms, .. } = goal;
+        let times = [ttft_ms, tpot_ms, latency_ms];
+        if !times.iter().flatten().all(|ms| limits::MILLISECONDS.contains(ms)) {
             return Err(Invalid::new("a limit is a time above 0"));
         }
         let rate = workload.arrival.rate();
@@ -74,8 +91,17 @@ impl Parameters {
                 "--max is from the plan's load, {first_load}, to {highest}"
             )));
         }
-        let percentile = goal.percentile.unwrap_or(Percentile::P99);
-        Ok(Self { by_rate, first_load, max_load, ttft_ms, tpot_ms, percentile })
+        Ok(Self {
+            by_rate,
+            first_load,
+            max_load,
+            ttft_ms,
+            tpot_ms,
+            percentile: goal.percentile.unwrap_or(Percentile::P99),
+            latency_ms,
+            rounds: 1,
+            repeats_disturbed: false,
+        })
     }
 
     /// How many requests a round sends at this load. It is never fewer than the plan asks for.
@@ -83,6 +109,15 @@ impl Parameters {
         let per_unit_of_load =
             if self.by_rate { MIN_SECONDS_OF_ARRIVALS } else { MIN_REQUESTS_PER_STREAM };
         planned.requests.max((per_unit_of_load * load).ceil() as u32)
+    }
+
+    /// A load with its unit, such as "8 streams".
+    pub fn describe(&self, load: f64) -> String {
+        if self.by_rate {
+            text::counted(load, "request") + " a second"
+        } else {
+            text::counted(load, "stream")
+        }
     }
 
     pub(super) fn workload_at(&self, planned: &Workload, load: f64) -> Result<Workload, Invalid> {
@@ -105,12 +140,43 @@ impl Parameters {
         if self.by_rate { "rate" } else { "concurrency" }
     }
 
-    pub(super) fn has_limits(&self) -> bool {
-        self.ttft_ms.is_some() || self.tpot_ms.is_some()
+    /// Whether requests arrive however many are waiting. The load is then not a whole number.
+    pub(super) fn is_open_loop(&self) -> bool {
+        self.by_rate
+    }
+
+    /// Streams that a saturated machine cannot serve only wait, and may still meet the limits. In
+    /// an open loop, the queue grows for as long as the load lasts.
+    pub(super) fn stops_at_saturation(&self) -> bool {
+        self.is_open_loop() || !self.has_limits()
+    }
+
+    pub(super) fn limits(&self) -> impl Iterator<Item = Limit> + use<> {
+        let all = [
+            (Metric::Ttft, "TTFT", self.ttft_ms),
+            (Metric::Tpot, "TPOT", self.tpot_ms),
+            (Metric::Latency, "latency", self.latency_ms),
+        ];
+        all.into_iter()
+            .filter_map(|(metric, name, max_ms)| Some(Limit { metric, name, max_ms: max_ms? }))
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.limits().next().is_some()
     }
 }
 
 impl Percentile {
+    /// With fewer requests than this, none is expected above the percentile.
+    pub fn min_requests(self) -> u64 {
+        match self {
+            Self::P50 => 2,
+            Self::P90 => 10,
+            Self::P95 => 20,
+            Self::P99 => 100,
+        }
+    }
+
     pub(super) fn of(self, distribution: &Distribution) -> Option<f64> {
         match self {
             Self::P50 => distribution.p50,

@@ -40,7 +40,13 @@ fn measure(study: &mut Capacity, runs: Vec<NewRun>, slots: f64) -> Evidence {
         ids.push(run);
     }
     study.record_runs(&ids, 0);
-    Evidence { first_spec: fixtures::spec(), jobs, baseline: None, abort: None }
+    Evidence {
+        first_spec: fixtures::spec(),
+        jobs,
+        baseline: None,
+        abort: None,
+        rounds: Default::default(),
+    }
 }
 
 /// Runs a search of one curve to its end, storing and restoring it at every step.

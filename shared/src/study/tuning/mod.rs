@@ -15,12 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::trial::{Decision, Trial};
 use super::{Abort, Evidence, Measurement, PairVerdict, Step, Study};
-use crate::{
-    base::text::Invalid,
-    compare::Options,
-    results::metrics::Metric,
-    spec::canary::Depth,
-};
+use crate::{base::text::Invalid, compare::Options, results::metrics::Metric, spec::canary::Depth};
 
 /// `tuning_service.proto` documents each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,7 +15,10 @@ use crate::{
     fixtures::{self, decoding},
     fleet::{agent::Agent, hardware::Accelerator},
     queue::jobs,
-    results::{result::{JobResult, RoundFigures}, status::Status},
+    results::{
+        result::{JobResult, RoundFigures},
+        status::Status,
+    },
     spec::{
         engine::Engine,
         run::RunSpec,
@@ -41,7 +44,13 @@ fn start(count: usize, agent: &Agent, tier: Depth) -> (Tuning, RunSpec) {
 }
 
 fn evidence(spec: &RunSpec, jobs: Vec<Measurement>) -> Evidence {
-    Evidence { first_spec: spec.clone(), jobs, baseline: None, abort: None, rounds: Default::default() }
+    Evidence {
+        first_spec: spec.clone(),
+        jobs,
+        baseline: None,
+        abort: None,
+        rounds: Default::default(),
+    }
 }
 
 /// Advances a tuning as the coordinator would. Every candidate loses `lost_requests`.
