@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context as _;
 use regatta_shared::base::{digest::Digest, text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::http::Refused;
 
@@ -212,7 +212,7 @@ impl Cache {
             return Ok(file.to_owned());
         }
         self.check_free_space("a copy of the model", file.metadata()?.len())?;
-        let copy = tempfile::NamedTempFile::new_in(self.folder(PARTIAL))?.into_temp_path();
+        let copy = self.temporary_file()?.into_temp_path();
         fs::copy(file, &copy)?;
         // Without this, the kernel would write the copy to disk during a measurement.
         File::open(&copy)?.sync_all()?;
@@ -224,13 +224,18 @@ impl Cache {
         self.folder(PARTIAL).join(key.hex())
     }
 
+    /// A new file that can be moved into the cache, and is deleted otherwise.
+    pub fn temporary_file(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(self.folder(PARTIAL))
+    }
+
     /// An unreadable note counts as missing, so the caller does the work again.
     pub fn read_note<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
         serde_json::from_slice(&fs::read(self.folder(NOTES).join(key.hex())).ok()?).ok()
     }
 
     pub fn write_note(&self, key: Digest, note: &impl Serialize) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(self.folder(PARTIAL))?;
+        let mut file = self.temporary_file()?;
         file.write_all(&serde_json::to_vec(note)?)?;
         file.persist(self.folder(NOTES).join(key.hex()))?;
         Ok(())

@@ -5,6 +5,9 @@ use futures_util::stream::BoxStream;
 use regatta_shared::base::digest::Digest;
 use url::Url;
 
+/// The channel that packages come from. A coordinator relays any of its files.
+pub const CONDA_FORGE: &str = "https://conda.anaconda.org/conda-forge";
+
 /// The files that an agent can get from its coordinator.
 #[async_trait]
 pub trait CoordinatorFiles: Sync {
@@ -16,6 +19,11 @@ pub trait CoordinatorFiles: Sync {
 
     /// Streams a URL that the coordinator fetches for the agent, from byte `offset` on.
     async fn relay(&self, url: &str, offset: u64) -> anyhow::Result<Pieces>;
+}
+
+pub fn is_on_conda_forge(url: &Url) -> bool {
+    let path = url.as_str().strip_prefix(CONDA_FORGE);
+    path.is_some_and(|path| path.starts_with('/') && !path.contains('%'))
 }
 
 /// How a download reaches its URL.

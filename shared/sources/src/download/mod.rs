@@ -12,7 +12,10 @@ use std::path::PathBuf;
 
 use regatta_shared::{base::digest::Digest, spec::model::ModelFile};
 
-pub use self::coordinator::{CoordinatorFiles, Pieces, Route};
+pub use self::{
+    coordinator::{CONDA_FORGE, CoordinatorFiles, Pieces, Route, is_on_conda_forge},
+    transfer::Patience,
+};
 pub(crate) use self::{
     start::FileStart,
     transfer::{Limits, Transfer},
@@ -34,11 +37,23 @@ impl Fetcher<'_> {
         file: &ModelFile,
         offline_fix: &str,
     ) -> anyhow::Result<(PathBuf, Digest)> {
-        let Self { cache, coordinator, progress } = *self;
-        let hub = &Hub::from_env();
-        let transfer =
-            Transfer { cache, coordinator, progress, hub, limits: Limits::DEFAULT, file };
-        transfer.run(offline_fix).await
+        self.transfer(file, Limits::DEFAULT, offline_fix).await
+    }
+
+    /// Fetches an archive of programs. An agent's owner allows such a file by its URL, so a copy
+    /// with the same digest counts only if it came from that URL, and not if it came as a model.
+    pub async fn fetch_code(
+        &self,
+        file: &ModelFile,
+        patience: Patience,
+        offline_fix: &str,
+    ) -> anyhow::Result<PathBuf> {
+        let origin = Digest::of(format!("origin {:?} {}", file.url, file.cache_key()));
+        let use_copies = self.cache.read_note(origin).unwrap_or(false);
+        let limits = Limits { use_copies, patience, ..Limits::DEFAULT };
+        let (path, _) = self.transfer(file, limits, offline_fix).await?;
+        self.cache.write_note(origin, &true)?;
+        Ok(path)
     }
 
     pub async fn fetch_artifact(&self, name: &str, digest: Digest) -> anyhow::Result<PathBuf> {
@@ -46,5 +61,16 @@ impl Fetcher<'_> {
             ModelFile { name: name.to_owned(), size_bytes: None, digest: Some(digest), url: None };
         let (path, _) = self.fetch(&file, "").await?;
         Ok(path)
+    }
+
+    async fn transfer(
+        &self,
+        file: &ModelFile,
+        limits: Limits,
+        offline_fix: &str,
+    ) -> anyhow::Result<(PathBuf, Digest)> {
+        let Self { cache, coordinator, progress } = *self;
+        let hub = &Hub::from_env();
+        Transfer { cache, coordinator, progress, hub, limits, file }.run(offline_fix).await
     }
 }

@@ -1,9 +1,9 @@
 //! Gets one file: looks in the cache, downloads with retries, and checks the SHA-256.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail};
-use futures_util::StreamExt as _;
+use futures_util::{TryFutureExt as _, TryStreamExt as _};
 use regatta_client::Backoff;
 use regatta_shared::{
     base::{
@@ -27,14 +27,12 @@ use super::{
 use crate::{
     blocking,
     cache::{self, Cache},
+    github,
     http::{READ_TIMEOUT, Refused, cannot_fetch, downloader, header, root_cause},
     hub::Hub,
     progress::Reporter,
     rate_limit::{RateLimitBudget, describe_wait},
 };
-
-/// A download fails once this many tries have brought no new bytes.
-const MAX_STALLED_TRIES: u32 = 3;
 
 pub(crate) struct Transfer<'a> {
     pub(crate) cache: &'a Cache,
@@ -51,10 +49,35 @@ pub(crate) struct Limits {
     /// Whether a file outside the cache that has the right digest may replace the download. Such
     /// files are the user's own, and those in the cache of the Hub's clients.
     pub(crate) use_outside_files: bool,
+    /// Whether anything that is already on this machine may replace any part of the download.
+    pub(crate) use_copies: bool,
+    pub(crate) patience: Patience,
+}
+
+/// How long a download waits for a host that sends nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Patience {
+    Long,
+    /// For a file that the caller can do without.
+    Short,
 }
 
 impl Limits {
-    pub(crate) const DEFAULT: Self = Self { max_bytes: 2 << 40, use_outside_files: true };
+    pub(crate) const DEFAULT: Self = Self { max_bytes: 2 << 40, use_outside_files: true, use_copies: true, patience: Patience::Long };
+}
+
+impl Patience {
+    /// The download fails once this many tries have brought no new bytes.
+    fn max_stalled_tries(self) -> u32 {
+        if self == Self::Long { 3 } else { 1 }
+    }
+
+    /// Waits for a host's next bytes.
+    async fn wait<T>(self, next: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let limit = if self == Self::Long { READ_TIMEOUT } else { Duration::from_secs(10) };
+        let silent = |_| anyhow!("nothing arrived for {} s", limit.as_secs());
+        tokio::time::timeout(limit, next).await.map_err(silent)?
+    }
 }
 
 /// A file's path on this machine, and its digest.
@@ -86,7 +109,7 @@ impl Transfer<'_> {
     pub(crate) async fn run(&self, offline_fix: &str) -> anyhow::Result<Stored> {
         let ModelFile { name, url, digest, .. } = self.file;
         self.file.check()?;
-        let lock_file = self.cache.partial(self.file.cache_key()).with_extension("lock");
+        let lock_file = self.partial_path().with_extension("lock");
         let on_wait = || self.progress.phase(format!("waiting for another download of {name}"));
         let _lock = cache::lock(lock_file, on_wait).await?;
 
@@ -107,7 +130,8 @@ impl Transfer<'_> {
 
     /// Finds the file on this machine. If no digest pins the file, the copy may be out of date.
     async fn find_copy(&self) -> Option<Stored> {
-        let digest = self.file.digest.or(self.url_note().digest)?;
+        let digest = self.file.digest.or(self.url_note().digest);
+        let digest = digest.filter(|_| self.limits.use_copies)?;
         let cache = self.cache.clone();
         let hub_copy = self.hub.cached_copy(self.file);
         let use_outside_files = self.limits.use_outside_files;
@@ -157,7 +181,7 @@ impl Transfer<'_> {
                 route = Route::Relayed;
             } else {
                 stalled_tries += 1;
-                if !may_retry || stalled_tries == MAX_STALLED_TRIES {
+                if !may_retry || stalled_tries == self.limits.patience.max_stalled_tries() {
                     return Err(cause);
                 }
             }
@@ -171,12 +195,18 @@ impl Transfer<'_> {
             let limit = text::bytes(self.limits.max_bytes);
             bail!(Refused(format!("the file is larger than the limit of {limit}")));
         }
-        let path = self.cache.partial(self.file.cache_key());
-        let partial = Partial::open(path, max_bytes, self.progress)?;
+        let partial = Partial::open(self.partial_path(), max_bytes, self.progress)?;
         if let Some(size) = self.file.size_bytes {
             self.cache.check_free_space("the download", size.saturating_sub(partial.length))?;
         }
         Ok(partial)
+    }
+
+    /// A download that may use no copy resumes only from what its own URL sent.
+    fn partial_path(&self) -> PathBuf {
+        let key = self.file.cache_key();
+        let of_url = || Digest::of(format!("{:?} {key}", self.file.url));
+        self.cache.partial(if self.limits.use_copies { key } else { of_url() })
     }
 
     async fn verify_and_store(&self, download: PathBuf) -> anyhow::Result<Stored> {
@@ -211,6 +241,7 @@ impl Transfer<'_> {
         if let Err(offline) = self.hub.check_online(url) {
             return Ok(Outcome::Blocked(offline));
         }
+        let url = &parse_url(&github::locate(url.as_str())?)?;
         let known_version = self.url_note().version;
         let mut request = self.hub.authorize(downloader(url)?.get(url.clone()), url);
         if partial.length > 0 {
@@ -223,9 +254,9 @@ impl Transfer<'_> {
                 request = request.header(RANGE, rest).header(IF_RANGE, version);
             }
         }
-        let response = match request.send().await {
+        let response = match self.limits.patience.wait(request.send().map_err(root_cause)).await {
             Ok(response) => response,
-            Err(error) => return Ok(Outcome::Broken(root_cause(error))),
+            Err(error) => return Ok(Outcome::Broken(error)),
         };
 
         let headers = response.headers();
@@ -243,7 +274,7 @@ impl Transfer<'_> {
                 partial.restart()?;
                 return Ok(Outcome::Broken(anyhow!("the server cannot resume the download")));
             }
-            StatusCode::TOO_MANY_REQUESTS => {
+            StatusCode::TOO_MANY_REQUESTS if self.limits.patience == Patience::Long => {
                 let wait = match budget.spend(headers) {
                     Ok(wait) => wait,
                     Err(used_up) => return Ok(Outcome::Blocked(used_up.into())),
@@ -275,10 +306,10 @@ impl Transfer<'_> {
         let phase = format!("downloading {}", self.file.name);
         self.progress.transferring(phase, self.file.size_bytes.or(total));
         loop {
-            match response.chunk().await {
+            match self.limits.patience.wait(response.chunk().map_err(root_cause)).await {
                 Ok(Some(chunk)) => partial.append(&chunk)?,
                 Ok(None) => return Ok(Outcome::Complete),
-                Err(error) => return Ok(Outcome::Broken(root_cause(error))),
+                Err(error) => return Ok(Outcome::Broken(error)),
             }
         }
     }
@@ -309,11 +340,10 @@ impl Transfer<'_> {
     ) -> anyhow::Result<Outcome> {
         self.progress.transferring(format!("fetching {}", self.file.name), self.file.size_bytes);
         loop {
-            match tokio::time::timeout(READ_TIMEOUT, pieces.next()).await {
-                Ok(Some(Ok(piece))) => partial.append(&piece)?,
+            match self.limits.patience.wait(pieces.try_next()).await {
+                Ok(Some(piece)) => partial.append(&piece)?,
                 Ok(None) => return Ok(Outcome::Complete),
-                Ok(Some(Err(error))) => return Ok(Outcome::Broken(error)),
-                Err(stalled) => return Ok(Outcome::Broken(stalled.into())),
+                Err(error) => return Ok(Outcome::Broken(error)),
             }
         }
     }
