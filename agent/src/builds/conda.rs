@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context as _, anyhow};
-use regatta_shared::spec::engine::check_version;
-use regatta_sources::{Cache, cache::Package, progress::Reporter};
+use regatta_shared::{base::digest::Digest, spec::engine::check_version};
+use regatta_sources::{Cache, cache::Package, download::Fetcher, progress::Reporter};
 use serde::{Deserialize, de::IgnoredAny};
 use walkdir::WalkDir;
 
@@ -68,7 +68,8 @@ pub fn platform() -> &'static str {
 
 /// The versions of a package on offer, oldest first, each with the platforms that have it.
 pub async fn versions(cache: &Cache, name: &str) -> anyhow::Result<Vec<(String, Vec<String>)>> {
-    let micromamba = Micromamba::open(cache, platform(), &Reporter::default()).await?;
+    let fetcher = Fetcher { cache, coordinator: None, progress: &Reporter::default() };
+    let micromamba = Micromamba::open(&fetcher, platform()).await?;
     let mut platforms_by_version = BTreeMap::<String, BTreeSet<String>>::new();
     for (platform, _) in ARCHIVES {
         let command = micromamba.command("search").args(["--platform", platform, name]);
@@ -103,44 +104,78 @@ pub(crate) async fn install_with(
     builds: &[&str],
     progress: &Reporter,
 ) -> anyhow::Result<Package> {
-    check_version(version)?;
-    let install = |prefix: PathBuf| async move {
-        let micromamba = Micromamba::open(cache, platform(), progress).await?;
-        progress.phase(format!("looking up {name} {version}"));
-        let Actions { fetch, link } = solve(&micromamba, &prefix, name, version, builds).await?;
-        let main = link.iter().find(|record| record.name == name);
-        let build = format!("{name} {version} {}", main.context("the solver left it out")?.build);
-        let download_bytes: u64 = fetch.iter().map(|record| record.size).sum();
-        cache.check_free_space("it", (1 + UNPACKED_FACTOR) * download_bytes)?;
-
-        progress.transferring(format!("installing {name} {version}"), Some(download_bytes));
-        // Link scripts stay off, so that installing runs no code from a package.
-        let flags = ["--yes", "--skip-run-link-scripts", "--no-pyc", "--prefix"];
-        let pinned = link.iter().map(|record| spec(&record.name, &record.version, &record.build));
-        let command = micromamba.command("create").args(flags).arg(&prefix).args(pinned);
-        let mut create = std::pin::pin!(micromamba.run::<IgnoredAny>(command));
-        loop {
-            match tokio::time::timeout(PROGRESS_INTERVAL, &mut create).await {
-                Ok(created) => return created.map(|_| build),
-                Err(_) => progress.done(downloaded_bytes(&micromamba.downloads(), &fetch)),
-            }
-        }
-    };
-    let flavour = builds.first().map_or("", |build| build.trim_end_matches('*'));
-    cache.package(format!("{name}-{version}-{flavour}").trim_end_matches('-'), install).await
+    install_from(&Fetcher { cache, coordinator: None, progress }, name, version, builds).await
 }
 
-async fn solve(
-    micromamba: &Micromamba,
-    prefix: &Path,
+/// Like [`install`], but goes through the fetcher's coordinator if this machine has no route.
+pub(super) async fn install_from(
+    fetcher: &Fetcher<'_>,
     name: &str,
     version: &str,
     builds: &[&str],
+) -> anyhow::Result<Package> {
+    check_version(version)?;
+    let alternatives: Vec<_> = builds.iter().map(|build| vec![spec(name, version, build)]).collect();
+    let install = |prefix: PathBuf| async move {
+        let records = create(fetcher, &prefix, &format!("{name} {version}"), &alternatives).await?;
+        let main = records.iter().find(|record| record.name == name);
+        Ok(format!("{name} {version} {}", main.context("the solver left it out")?.build))
+    };
+    let flavour = builds.first().map_or("", |build| build.trim_end_matches('*'));
+    fetcher.cache.package(format!("{name}-{version}-{flavour}").trim_end_matches('-'), install).await
+}
+
+/// Installs packages together, in the newest versions that suit this machine, unless the cache has
+/// them in any version.
+pub(super) async fn install_newest(fetcher: &Fetcher<'_>, names: &[&str]) -> anyhow::Result<Package> {
+    let subject = names.join(", ");
+    let specs = names.iter().map(|name| name.to_string()).collect();
+    let install = |prefix: PathBuf| async move {
+        create(fetcher, &prefix, &subject, &[specs]).await?;
+        Ok(format!("tools: {subject}"))
+    };
+    // conda can write only a short path into a package's programs.
+    let key = Digest::of(names.join(" ")).hex();
+    fetcher.cache.package(&format!("tools-{}", &key[..12]), install).await
+}
+
+/// Fills `prefix` with the first list of specs that can be solved, and returns its packages.
+async fn create(
+    fetcher: &Fetcher<'_>,
+    prefix: &Path,
+    subject: &str,
+    alternatives: &[Vec<String>],
+) -> anyhow::Result<Vec<Record>> {
+    let Fetcher { cache, progress, .. } = *fetcher;
+    let micromamba = Micromamba::open(fetcher, platform()).await?;
+    progress.phase(format!("looking up {subject}"));
+    let Actions { fetch, link } = solve(&micromamba, prefix, alternatives).await?;
+    let download_bytes: u64 = fetch.iter().map(|record| record.size).sum();
+    cache.check_free_space("it", (1 + UNPACKED_FACTOR) * download_bytes)?;
+
+    progress.transferring(format!("installing {subject}"), Some(download_bytes));
+    // Link scripts stay off, so that installing runs no code from a package.
+    let flags = ["--yes", "--skip-run-link-scripts", "--no-pyc", "--prefix"];
+    let pinned = link.iter().map(|record| spec(&record.name, &record.version, &record.build));
+    let command = micromamba.command("create").args(flags).arg(prefix).args(pinned);
+    let mut create = std::pin::pin!(micromamba.run::<IgnoredAny>(command));
+    loop {
+        match tokio::time::timeout(PROGRESS_INTERVAL, &mut create).await {
+            Ok(created) => return created.map(|_| link),
+            Err(_) => progress.done(downloaded_bytes(&micromamba.downloads(), &fetch)),
+        }
+    }
+}
+
+async fn solve(
+    micromamba: &Micromamba<'_>,
+    prefix: &Path,
+    alternatives: &[Vec<String>],
 ) -> anyhow::Result<Actions> {
     let mut failure = anyhow!("no build was asked for");
-    for build in builds {
+    for specs in alternatives {
         let command = micromamba.command("create").args(["--dry-run", "--prefix"]).arg(prefix);
-        match micromamba.run::<Solution>(command.arg(spec(name, version, build))).await {
+        match micromamba.run::<Solution>(command.args(specs)).await {
             Ok(solution) => return Ok(solution.actions),
             Err(error) => failure = error,
         }

@@ -1,16 +1,21 @@
-//! Relays a model's file from the Hub or Ollama's library to an agent, and keeps no copy.
+//! Relays a model or an engine to an agent, and keeps no copy.
 //!
-//! The relay fetches from no other host, so a plan cannot use it to reach the coordinator's own
-//! network.
+//! The relay fetches only from the Hub, Ollama's library, GitHub's releases and conda-forge,
+//! so a plan cannot use it to reach the coordinator's own network.
+
+use std::time::Duration;
 
 use regatta_shared::{
     base::url::{parse_url, without_query},
-    spec::run::RunSpec,
+    spec::{engine::{Engine, Launch}, run::RunSpec},
 };
-use regatta_sources::{http, hub::Hub, progress::Reporter, rate_limit::RateLimitBudget};
+use regatta_sources::{download::is_on_conda_forge, github, http, hub::Hub, progress::Reporter, rate_limit::RateLimitBudget};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, header};
 use tonic::Status;
 use url::Url;
+
+/// An agent can fall back on another build, so a silent host must not hold it up.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A download in progress.
 pub(crate) struct Relay {
@@ -29,20 +34,30 @@ struct Source {
 }
 
 impl Relay {
-    /// Starts to download one of the run's model files, from `offset` on.
+    /// Starts to download a file that the run needs, from `offset` on.
     pub(crate) async fn open(spec: &RunSpec, url: &str, offset: u64) -> Result<Self, Status> {
         let hub = Hub::from_env();
-        let is_in_run = spec.model_files().any(|file| file.url.as_deref() == Some(url));
-        let allowed = parse_url(url).ok().filter(|url| is_in_run && hub.model_host(url).is_some());
-        let Some(allowed) = allowed else {
-            return Err(Status::permission_denied(
-                "the coordinator relays only this run's models, from the Hub or Ollama's library",
-            ));
+        let is_model = spec.model_files().any(|file| file.url.as_deref() == Some(url));
+        let is_archive = spec.engines.iter().any(|engine| has_archive(engine, url));
+        let started = match parse_url(url) {
+            Ok(url) if is_model && hub.model_host(&url).is_some() => Self::start(hub, url, offset).await,
+            Ok(url) if is_on_conda_forge(&url) => Self::start(hub, url, offset).await,
+            Ok(url) if is_archive && github::is_release_asset(&url) => {
+                let start = tokio::time::timeout(RELEASE_TIMEOUT, Self::start(hub, url, offset));
+                start.await.unwrap_or_else(|_| Err(anyhow::anyhow!("the host did not answer")))
+            }
+            _ => {
+                return Err(Status::permission_denied(
+                    "the coordinator relays only this run's models, from the Hub or Ollama's \
+                     library, and its engines, from GitHub's releases or conda-forge",
+                ));
+            }
         };
-        Self::start(hub, allowed, offset).await.map_err(|error| cannot_fetch(url, &error))
+        started.map_err(|error| cannot_fetch(url, &error))
     }
 
     async fn start(hub: Hub, url: Url, offset: u64) -> anyhow::Result<Self> {
+        let url = parse_url(&github::locate(url.as_str())?)?;
         hub.check_online(&url)?;
         let source = Source { hub, client: http::downloader(&url)?, url, offset };
         let response = source.request().send().await?;
@@ -96,6 +111,11 @@ impl Source {
             _ => anyhow::bail!(self.hub.explain(&self.url, response)),
         }
     }
+}
+
+fn has_archive(engine: &Engine, wanted: &str) -> bool {
+    engine.build_files().iter().any(|file| file.url.as_deref() == Some(wanted))
+        || engine.launches().any(|launch| matches!(launch, Launch::Archive { url, .. } if url == wanted))
 }
 
 fn cannot_fetch(url: &str, error: &anyhow::Error) -> Status {
