@@ -48,11 +48,7 @@ pub struct Allowed {
 impl Policy {
     /// Checks everything that would let the plan's author choose the code that runs: variables,
     /// flags, images, archives and sources. The engine's own releases are always allowed.
-    pub(crate) fn check_engine(
-        &self,
-        engine: &Engine,
-        info: BuildInfo,
-    ) -> anyhow::Result<()> {
+    pub(crate) fn check_engine(&self, engine: &Engine, info: BuildInfo) -> anyhow::Result<()> {
         let Self::Only(allowed) = self else { return Ok(()) };
         let require = |is_allowed: bool, flag: &str, wanted: &str| {
             ensure!(
@@ -90,7 +86,8 @@ impl Policy {
             Launch::Archive { url, .. } => require_archive(url),
             Launch::Source(source) => {
                 let wanted = if source.snapshot.is_some() { UPLOADS } else { &source.repository };
-                let patterns = Vec::from_iter(allowed.sources.iter().map(|url| source::bare_name(url)));
+                let patterns =
+                    Vec::from_iter(allowed.sources.iter().map(|url| source::bare_name(url)));
                 require(matches_any(&patterns, source::bare_name(wanted)), "source", wanted)
             }
             _ => Ok(()),
@@ -184,9 +181,15 @@ mod tests {
     use super::*;
 
     const RELEASES: &str = "https://engine.example/owner/engine/releases/download/*";
-    const CMAKE: CmakeInfo =
-        CmakeInfo { targets: &[], options: &[], backends: &[], commit_option: "", own_options: &["OWN_*"] };
-    const INFO: BuildInfo = BuildInfo { release_urls: &[RELEASES], cmake: Some(&CMAKE), ..BuildInfo::PLAIN };
+    const CMAKE: CmakeInfo = CmakeInfo {
+        targets: &[],
+        options: &[],
+        backends: &[],
+        commit_option: "",
+        own_options: &["OWN_*"],
+    };
+    const INFO: BuildInfo =
+        BuildInfo { release_urls: &[RELEASES], cmake: Some(&CMAKE), ..BuildInfo::PLAIN };
 
     #[test]
     fn a_plan_reaches_only_loopback_and_what_the_owner_allows() {
@@ -212,7 +215,10 @@ mod tests {
         let policy = Policy::Only(Allowed { arguments, ..Allowed::default() });
         let check = |policy: &Policy, line: &str| {
             let args = line.split(' ').map(str::to_owned).collect();
-            policy.check_engine(&Engine { args, ..regatta_shared::fixtures::engine("a") }, BuildInfo::PLAIN)
+            policy.check_engine(
+                &Engine { args, ..regatta_shared::fixtures::engine("a") },
+                BuildInfo::PLAIN,
+            )
         };
         assert!(check(&policy, "--no-mmap --prio_batch -1").is_ok());
         let error = check(&policy, "--prio --mlock").unwrap_err();
@@ -270,7 +276,8 @@ mod tests {
     #[test]
     fn a_release_may_hold_only_the_engine_s_own_archives() {
         let check = |url: String| {
-            let archive = ModelFile { name: "a".into(), size_bytes: None, digest: None, url: Some(url) };
+            let archive =
+                ModelFile { name: "a".into(), size_bytes: None, digest: None, url: Some(url) };
             let build = ReleaseBuild {
                 name: "a".into(),
                 platform: "linux-64".into(),

@@ -106,6 +106,8 @@ impl User {
             .envs([("REGATTA_HOME", self.path("home")), ("REGATTA_CACHE", self.path("cache"))])
             // Other tests keep the machine busy, so rounds would be measured again at random.
             .env("REGATTA_REMEASURE", "0")
+            // No test calls GitHub. Nothing listens on this port, so engines come from conda-forge.
+            .env("REGATTA_GITHUB_URL", "http://127.0.0.1:1")
             .envs(self.variables.clone())
             .stdin(Stdio::null())
             .stdout(redirect(File::create(&stdout).unwrap()))

@@ -26,10 +26,11 @@ pub(crate) fn all_warnings(result: &Value) -> Vec<&str> {
     items(&result["warnings"]).iter().map(|warning| warning["code"].as_str().unwrap()).collect()
 }
 
-/// The codes of a result's warnings, without [`HOST_WARNINGS`]. Tests on a real clock use this.
+/// The codes of a result's warnings, without [`HOST_WARNINGS`] and the one that comes of having no
+/// GitHub. Tests on a real clock use this.
 pub(crate) fn warnings(result: &Value) -> Vec<&str> {
     let mut codes = all_warnings(result);
-    codes.retain(|code| !HOST_WARNINGS.contains(code));
+    codes.retain(|code| !HOST_WARNINGS.contains(code) && *code != "fallback_build");
     codes
 }
 

@@ -170,8 +170,12 @@ async fn run_task(
     spool: &Spool,
     task: &Task,
 ) -> Outcome {
+    let run = match task {
+        Task::Preparation(_) => None,
+        Task::Round(round) => Some(round.run.as_str()),
+    };
     let provisioner =
-        Provisioner { workspace, policy: &machine.policy, own_builds: &machine.own_builds };
+        Provisioner { workspace, policy: &machine.policy, own_builds: &machine.own_builds, run };
     let outcome = match task {
         Task::Preparation(preparation) => {
             prompts::prepare(provisioner, &machine.client, preparation).await.map(Outcome::Prepared)

@@ -31,6 +31,8 @@ pub(super) async fn complete(
     if let Some(program) = program {
         report.facts.build = program.build.clone();
         report.facts.version = program.version.clone().or(report.facts.version);
+        report.facts.commit = program.commit.clone().or(report.facts.commit);
+        report.warnings.extend(program.fallback.clone());
     }
     let observed = workspace.monitor.observed(window, report.facts.is_on_gpu(), &round.device);
     match &observed {

@@ -1,10 +1,10 @@
-//! Gets a build that comes as a .tar.gz or .zip file.
+//! Gets a build that comes as .tar.gz, .tar.zst or .zip files.
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Read as _, Seek as _},
+    io::{self, BufReader, Read, Seek as _},
     os::unix::fs::PermissionsExt as _,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context as _, bail, ensure};
@@ -13,14 +13,17 @@ use regatta_shared::{
     base::{digest::Digest, text, url::without_query},
     spec::{engine_kind::PrivateKind, model::ModelFile},
 };
-use regatta_sources::blocking;
-use walkdir::WalkDir;
+use regatta_sources::{blocking, download::Patience};
+use ruzstd::decoding::StreamingDecoder;
+use walkdir::{DirEntry, WalkDir};
 
 use super::Program;
-use crate::executor::Workspace;
+use crate::{executor::Workspace, process::file_name};
 
 /// A release with its GPU libraries is a few gigabytes.
 const MAX_UNPACKED_BYTES: u64 = 16 << 30;
+/// A release takes about this many times its archive's size once it is unpacked.
+const UNPACKED_FACTOR: u64 = 3;
 
 pub(super) async fn program(
     workspace: &Workspace,
@@ -28,96 +31,108 @@ pub(super) async fn program(
     url: &str,
     digest: Digest,
 ) -> anyhow::Result<Program> {
-    let folder = workspace.cache.package_folder(&format!("archive-{}", digest.hex()));
-    if !folder.exists() {
-        let file = ModelFile {
-            name: "the archive".into(),
-            size_bytes: None,
-            digest: Some(digest),
-            url: Some(url.into()),
-        };
-        let (archive, _) =
-            workspace.fetcher().fetch(&file, "unpack it here and use `regatta engine add`").await?;
-        workspace.progress.phase("unpacking the archive");
-        let partial = workspace.folder().join(".unpacked");
-        let whole = folder.clone();
-        let unpack = move || {
-            unpack(&archive, &partial)?;
-            fs::create_dir_all(whole.parent().unwrap_or(&whole))?;
-            anyhow::Ok(fs::rename(partial, whole)?)
-        };
-        blocking(unpack).await.with_context(|| format!("cannot unpack {url}"))?;
-    }
-    workspace.cache.record_use(&folder, url.rsplit('/').next().unwrap_or(url));
-    let files = WalkDir::new(&folder).sort_by_file_name().into_iter().flatten();
-    let mut programs =
-        files.filter(|entry| entry.file_type().is_file() && entry.file_name() == kind.program);
-    let path = programs
-        .next()
-        .with_context(|| format!("{url} has no {} in it", kind.program))?
-        .into_path();
-    let beside = path.parent().unwrap_or(&folder);
-    // Some archives keep no permissions, and some builds do not look beside themselves for libraries.
-    for file in beside
-        .read_dir()?
-        .flatten()
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
-    {
+    let name = "the archive".to_owned();
+    let file = ModelFile { name, size_bytes: None, digest: Some(digest), url: Some(url.into()) };
+    let description = format!("{}, {digest}", without_query(url));
+    let folder = install(workspace, &[file], &description, Patience::Long).await?;
+    program_in(workspace, kind, &folder, description)
+}
+
+/// Unpacks archives into one folder of the cache, unless it has them, and returns the folder.
+pub(super) async fn install(
+    workspace: &Workspace,
+    archives: &[ModelFile],
+    description: &str,
+    patience: Patience,
+) -> anyhow::Result<PathBuf> {
+    let cache = &workspace.cache;
+    let unpack_all = |folder: PathBuf| async move {
+        for file in archives {
+            let offline_fix = "unpack it here and use `regatta engine add`";
+            let archive = workspace.fetcher().fetch_code(file, patience, offline_fix).await?;
+            cache.check_free_space("unpacking", UNPACKED_FACTOR * archive.metadata()?.len())?;
+            workspace.progress.phase(format!("unpacking {}", file.name));
+            let folder = folder.clone();
+            let unpacked = blocking(move || unpack(&archive, &folder)).await;
+            unpacked.with_context(|| format!("cannot unpack {}", file.name))?;
+        }
+        Ok(description.to_owned())
+    };
+    let digests: Vec<_> = archives.iter().map(|file| file.cache_key().hex()).collect();
+    let name = format!("unpacked-{}", Digest::of(digests.concat()).hex());
+    Ok(cache.package(&name, unpack_all).await?.prefix)
+}
+
+/// Finds the engine's program among what [`install`] has unpacked.
+pub(super) fn program_in(
+    workspace: &Workspace,
+    kind: PrivateKind,
+    folder: &Path,
+    description: String,
+) -> anyhow::Result<Program> {
+    let entries = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+    let files: Vec<_> = entries.filter(|entry| entry.file_type().is_file()).collect();
+    let found = files.iter().find(|file| file.file_name() == kind.program);
+    let path = found.with_context(|| format!("the archive has no {} in it", kind.program))?.path();
+    // Some archives keep no permissions.
+    for file in files.iter().filter(|file| file.path().parent() == path.parent()) {
         fs::set_permissions(file.path(), fs::Permissions::from_mode(0o755))?;
     }
-    let inherited = std::env::var_os("LD_LIBRARY_PATH");
-    let libraries =
-        [beside.to_owned()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
-    let build = format!("{}, {digest}", without_query(url));
-    let mut program = Program::new(workspace.executor(), kind.build, path, build);
-    program.variables.push(("LD_LIBRARY_PATH".into(), std::env::join_paths(libraries)?));
+    // Some builds do not look beside themselves for libraries, and an archive that holds only
+    // libraries unpacks to a folder of its own.
+    let is_library = |file: &&DirEntry| file.depth() <= 2 && file_name(file.path()).contains(".so");
+    let needed = [path].into_iter().chain(files.iter().filter(is_library).map(DirEntry::path));
+    let mut folders: Vec<_> = needed.filter_map(Path::parent).map(Path::to_owned).collect();
+    folders.dedup();
+    let mut program = Program::new(workspace.executor(), kind.build, path.to_owned(), description);
+    program.search_first(folders)?;
     Ok(program)
 }
 
 /// Nothing is written outside `folder`, whatever the entries' names and links say.
-fn unpack(archive: &Path, folder: &Path) -> anyhow::Result<()> {
+pub(super) fn unpack(archive: &Path, folder: &Path) -> anyhow::Result<()> {
     let mut file = BufReader::new(File::open(archive)?);
     let mut magic = [0; 2];
     file.read_exact(&mut magic)?;
     file.rewind()?;
     fs::create_dir_all(folder)?;
-    let mut total = 0u64;
-    let mut count_bytes = |size: u64| {
-        total = total.saturating_add(size);
-        ensure!(
-            total <= MAX_UNPACKED_BYTES,
-            "it unpacks to more than {}",
-            text::bytes(MAX_UNPACKED_BYTES)
-        );
-        Ok(())
-    };
     match &magic {
-        b"\x1f\x8b" => {
-            for entry in tar::Archive::new(GzDecoder::new(file)).entries()? {
-                let mut entry = entry?;
-                count_bytes(entry.size())?;
-                ensure!(
-                    entry.unpack_in(folder)?,
-                    "{} lies outside its folder",
-                    entry.path()?.display()
-                );
-            }
-        }
-        b"PK" => {
-            let mut zip = zip::ZipArchive::new(file)?;
-            for index in 0..zip.len() {
-                let mut entry = zip.by_index(index)?;
-                let size = entry.size();
-                count_bytes(size)?;
-                ensure!(
-                    io::copy(&mut (&mut entry).take(size + 1), &mut io::sink())? == size,
-                    "an entry is not the size that the archive states"
-                );
-            }
-            zip.extract(folder)?;
-        }
-        _ => bail!("it is not a .tar.gz or .zip file"),
+        b"\x1f\x8b" => unpack_tar(GzDecoder::new(file), folder),
+        b"\x28\xb5" => unpack_tar(StreamingDecoder::new(file)?, folder),
+        b"PK" => unpack_zip(file, folder),
+        _ => bail!("it is not a .tar.gz, .tar.zst or .zip file"),
     }
+}
+
+fn unpack_tar(reader: impl Read, folder: &Path) -> anyhow::Result<()> {
+    let mut total_bytes = 0;
+    for entry in tar::Archive::new(reader).entries()? {
+        let mut entry = entry?;
+        add_size(&mut total_bytes, entry.size())?;
+        ensure!(entry.unpack_in(folder)?, "{} lies outside its folder", entry.path()?.display());
+    }
+    Ok(())
+}
+
+fn unpack_zip(file: BufReader<File>, folder: &Path) -> anyhow::Result<()> {
+    let mut zip = zip::ZipArchive::new(file)?;
+    let mut total_bytes = 0;
+    for index in 0..zip.len() {
+        let mut entry = zip.by_index(index)?;
+        let size = entry.size();
+        add_size(&mut total_bytes, size)?;
+        ensure!(
+            io::copy(&mut (&mut entry).take(size + 1), &mut io::sink())? == size,
+            "an entry is not the size that the archive states"
+        );
+    }
+    Ok(zip.extract(folder)?)
+}
+
+fn add_size(total_bytes: &mut u64, size: u64) -> anyhow::Result<()> {
+    *total_bytes = total_bytes.saturating_add(size);
+    let limit = text::bytes(MAX_UNPACKED_BYTES);
+    ensure!(*total_bytes <= MAX_UNPACKED_BYTES, "it unpacks to more than {limit}");
     Ok(())
 }
 

@@ -99,14 +99,16 @@ impl Cmake<'_> {
         let configure = self.command()?.args(["-S", ".", "-B", BUILD_FOLDER, "-G", "Ninja"]);
         self.run(configure.args(flags(options)).args(self.placement_flags()), subject).await?;
         let jobs = self.jobs().to_string();
-        let compile = self.command()?.args(["--build", BUILD_FOLDER, "--parallel", &jobs, "--target"]);
+        let compile =
+            self.command()?.args(["--build", BUILD_FOLDER, "--parallel", &jobs, "--target"]);
         self.run(compile.args(targets), subject).await
     }
 
     /// The programs are copied out of the tree, and must then load the libraries beside them. By
     /// default they would load those in the tree, which belong to whichever commit was built last.
     fn placement_flags(&self) -> Vec<String> {
-        let mut libraries = if cfg!(target_os = "macos") { "@loader_path" } else { "$ORIGIN" }.to_owned();
+        let mut libraries =
+            if cfg!(target_os = "macos") { "@loader_path" } else { "$ORIGIN" }.to_owned();
         let mut flags = vec![format!("-DCMAKE_MAKE_PROGRAM={}", self.ninja.display())];
         if let Some(prefix) = &self.toolchain.prefix {
             libraries += &format!(";{}/lib", prefix.display());
@@ -194,8 +196,10 @@ mod tests {
             (Some("nvidia"), Some(("VULKAN", "1")), "-DNATIVE=ON -DVULKAN=1"),
             (Some("nvidia"), Some(("CUDA", "OFF")), "-DCUDA=OFF -DNATIVE=ON"),
         ] {
-            let gpu = vendor.map(|vendor| Accelerator { vendor: vendor.into(), ..Default::default() });
-            let asked = Variables::from_iter(asked.map(|(name, value)| (name.into(), value.into())));
+            let gpu =
+                vendor.map(|vendor| Accelerator { vendor: vendor.into(), ..Default::default() });
+            let asked =
+                Variables::from_iter(asked.map(|(name, value)| (name.into(), value.into())));
             assert_eq!(flags(&options(&INFO, &asked, &Vec::from_iter(&gpu))).join(" "), expected);
         }
     }

@@ -115,19 +115,26 @@ pub(super) async fn install_from(
     builds: &[&str],
 ) -> anyhow::Result<Package> {
     check_version(version)?;
-    let alternatives: Vec<_> = builds.iter().map(|build| vec![spec(name, version, build)]).collect();
+    let alternatives: Vec<_> =
+        builds.iter().map(|build| vec![spec(name, version, build)]).collect();
     let install = |prefix: PathBuf| async move {
         let records = create(fetcher, &prefix, &format!("{name} {version}"), &alternatives).await?;
         let main = records.iter().find(|record| record.name == name);
         Ok(format!("{name} {version} {}", main.context("the solver left it out")?.build))
     };
     let flavour = builds.first().map_or("", |build| build.trim_end_matches('*'));
-    fetcher.cache.package(format!("{name}-{version}-{flavour}").trim_end_matches('-'), install).await
+    fetcher
+        .cache
+        .package(format!("{name}-{version}-{flavour}").trim_end_matches('-'), install)
+        .await
 }
 
 /// Installs packages together, in the newest versions that suit this machine, unless the cache has
 /// them in any version.
-pub(super) async fn install_newest(fetcher: &Fetcher<'_>, names: &[&str]) -> anyhow::Result<Package> {
+pub(super) async fn install_newest(
+    fetcher: &Fetcher<'_>,
+    names: &[&str],
+) -> anyhow::Result<Package> {
     let subject = names.join(", ");
     let specs = names.iter().map(|name| name.to_string()).collect();
     let install = |prefix: PathBuf| async move {

@@ -41,7 +41,10 @@ pub(crate) struct Git {
 
 impl Git {
     /// Installs git if the machine lacks it.
-    pub(crate) async fn find(fetcher: &Fetcher<'_>, follows_redirects: bool) -> anyhow::Result<Self> {
+    pub(crate) async fn find(
+        fetcher: &Fetcher<'_>,
+        follows_redirects: bool,
+    ) -> anyhow::Result<Self> {
         let program = tools::program(fetcher, "git").await?;
         Ok(Self { program, folder: fetcher.cache.folder(""), follows_redirects })
     }

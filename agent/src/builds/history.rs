@@ -79,7 +79,8 @@ impl History {
         let newest = self.resolve(last).await?;
         let limit = format!("--max-count={MAX_COMMITS}");
         let format = "--format=%H %<(200,trunc)%s";
-        let arguments = ["log", "--first-parent", "--no-show-signature", &limit, format, &newest, "--"];
+        let arguments =
+            ["log", "--first-parent", "--no-show-signature", &limit, format, &newest, "--"];
         let mut commits = Vec::new();
         for line in self.git.run(&arguments).await?.lines() {
             let Some((hash, subject)) = line.split_once(' ') else { continue };

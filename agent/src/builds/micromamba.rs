@@ -7,7 +7,10 @@ use std::{env, fs::File, path::PathBuf, time::Duration};
 use anyhow::{Context as _, anyhow};
 use bzip2::read::BzDecoder;
 use regatta_shared::{base::text, spec::model::ModelFile};
-use regatta_sources::{blocking, cache, download::{CONDA_FORGE, Fetcher}};
+use regatta_sources::{
+    blocking, cache,
+    download::{CONDA_FORGE, Fetcher},
+};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::channel::RelayedChannel;

@@ -1,12 +1,13 @@
 //! An engine's build that is ready to run, joined to the executor that runs it.
 
 use std::{
+    env,
     ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use regatta_shared::spec::engine_kind::BuildInfo;
+use regatta_shared::{base::warning::Warning, spec::engine_kind::BuildInfo};
 
 use super::fingerprint::Fingerprint;
 use crate::{
@@ -22,6 +23,10 @@ pub(crate) struct Program {
     pub(crate) build: String,
     /// The package's version, because a repackaged build may not know its own.
     pub(crate) version: Option<String>,
+    /// The full hash, for a build from source.
+    pub(crate) commit: Option<String>,
+    /// Set if this package took the place of the engine's own release.
+    pub(crate) fallback: Option<Warning>,
     pub(crate) executor: Arc<dyn Executor>,
     pub(super) variables: Vec<(OsString, OsString)>,
     /// Absent for a build in the cache, where nothing changes it.
@@ -40,10 +45,19 @@ impl Program {
             info,
             build,
             version: None,
+            commit: None,
+            fallback: None,
             executor,
             variables: Vec::new(),
             fingerprint: None,
         }
+    }
+
+    /// Makes the programs look for libraries in these folders before any other.
+    pub(super) fn search_first(&mut self, mut folders: Vec<PathBuf>) -> anyhow::Result<()> {
+        folders.extend(env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths));
+        self.variables.push(("LD_LIBRARY_PATH".into(), env::join_paths(folders)?));
+        Ok(())
     }
 
     /// A command that runs the main program.

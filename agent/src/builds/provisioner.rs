@@ -2,16 +2,21 @@
 
 use std::{ffi::OsString, path::Path};
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use regatta_shared::{
+    base::warning::{Code, Warning},
     fleet::{agent::Flavour, hardware::Accelerator},
     spec::{
-        engine::{Engine, Launch},
+        engine::{Engine, Launch, release::Release},
         engine_kind::{PrivateKind, Registry},
     },
 };
+use regatta_sources::{download::Patience, github::GITHUB};
 
-use super::{OwnBuilds, Program, archive, conda, fingerprint::Fingerprint, image, python};
+use super::{
+    OwnBuilds, Program, archive, conda, fingerprint::Fingerprint, image, python,
+    release::Installer, source,
+};
 use crate::{executor::Workspace, policy::Policy, process::find_on_path};
 
 #[derive(Clone, Copy)]
@@ -19,6 +24,8 @@ pub(crate) struct Provisioner<'a> {
     pub(crate) workspace: &'a Workspace,
     pub(crate) policy: &'a Policy,
     pub(crate) own_builds: &'a OwnBuilds,
+    /// The run that the task measures for. Absent for a preparation.
+    pub(crate) run: Option<&'a str>,
 }
 
 impl Provisioner<'_> {
@@ -30,9 +37,21 @@ impl Provisioner<'_> {
     ) -> anyhow::Result<Program> {
         engine.check()?;
         (kind.build.check)(engine)?;
-        self.policy.check_engine(engine, kind.build.release_urls)?;
+        self.policy.check_engine(engine, kind.build)?;
         let mut program = match &engine.launch {
-            Launch::Package { version, .. } => self.package(kind, version).await?,
+            Launch::Package { version, .. } => match &engine.preferred_release {
+                Some(release) if release.is_meant_for(&self.workspace.gpus()) => {
+                    self.release_or_package(kind, release, version).await?
+                }
+                _ => self.package(kind, version).await?,
+            },
+            Launch::Release(release) => match self.release(kind, release, Patience::Long).await? {
+                Ok(program) => program,
+                Err(cause) => bail!("cannot use {} {}: {cause}", kind.package, release.tag),
+            },
+            Launch::Source(source) => {
+                source::program(self.workspace, kind, source, &engine.cmake).await?
+            }
             Launch::Installed => {
                 let path = find_on_path(kind.program)
                     .with_context(|| format!("{} is not on the agent's PATH", kind.program))?;
@@ -72,7 +91,7 @@ impl Provisioner<'_> {
         };
         let package = match kind.registry {
             Registry::CondaForge => {
-                conda::install_with(cache, name, version, builds, progress).await
+                conda::install_from(&self.workspace.fetcher(), name, version, builds).await
             }
             Registry::Python => python::install(cache, kind, version, flavour, progress).await,
         };
@@ -84,6 +103,40 @@ impl Provisioner<'_> {
         let path = package.prefix.join("bin").join(kind.program);
         let mut program = Program::new(self.workspace.executor(), kind.build, path, package.build);
         program.version = Some(version.to_owned());
+        Ok(program)
+    }
+
+    /// The inner error is the cause why none of the release's builds can be used.
+    async fn release(
+        self,
+        kind: PrivateKind,
+        release: &Release,
+        patience: Patience,
+    ) -> anyhow::Result<Result<Program, String>> {
+        Installer { workspace: self.workspace, kind, release, patience }.program(self.run).await
+    }
+
+    async fn release_or_package(
+        self,
+        kind: PrivateKind,
+        release: &Release,
+        version: &str,
+    ) -> anyhow::Result<Program> {
+        let cause = match self.release(kind, release, Patience::Short).await? {
+            Ok(program) => return Ok(program),
+            Err(cause) => cause,
+        };
+        let failure =
+            format!("{}'s own release {} could not be used ({cause})", kind.package, release.tag);
+        let mut program =
+            self.package(kind, version).await.map_err(|error| anyhow!("{error:#}; {failure}"))?;
+        let message = format!("{failure}, so conda-forge's slower package ran");
+        let mut advice =
+            "let this machine reach GitHub or a mirror (REGATTA_GITHUB_URL)".to_owned();
+        if let (Some(info), Some(_)) = (kind.build.releases, kind.build.cmake) {
+            advice += &format!(", or build for it with source = \"{GITHUB}/{}\"", info.repository);
+        }
+        program.fallback = Some(Warning::new(Code::FallbackBuild, message, advice));
         Ok(program)
     }
 

@@ -104,7 +104,8 @@ async fn pack_files(
 }
 
 fn list_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let is_build = |entry: &DirEntry| entry.depth() > 0 && entry.path().join("CMakeCache.txt").exists();
+    let is_build =
+        |entry: &DirEntry| entry.depth() > 0 && entry.path().join("CMakeCache.txt").exists();
     let entries = WalkDir::new(folder).into_iter().filter_entry(|entry| !is_build(entry));
     entries.map(|entry| Ok(entry?.path().strip_prefix(folder)?.to_owned())).collect()
 }

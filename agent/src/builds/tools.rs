@@ -58,14 +58,16 @@ impl Toolchain {
         };
 
         let installed = prefix.as_ref().map(|prefix| prefix.join("bin"));
-        let in_prefix = |name: &str| Some(installed.as_ref()?.join(name)).filter(|path| path.exists());
+        let in_prefix =
+            |name: &str| Some(installed.as_ref()?.join(name)).filter(|path| path.exists());
         let compiler = named.map(PathBuf::from).or(in_prefix("c++")).unwrap_or("c++".into());
         let mut versions = vec![version_of(&compiler).await?];
         let mut folders = Vec::from_iter(installed.clone());
         for backend in backends {
             let Some((name, _)) = gpu_compiler_name(*backend) else { continue };
             let program = in_prefix(name).or(gpu_compiler(*backend));
-            let program = program.with_context(|| format!("building for {backend} needs {name}"))?;
+            let program =
+                program.with_context(|| format!("building for {backend} needs {name}"))?;
             versions.push(format!("{name} {}", version_of(&program).await?));
             folders.extend(program.parent().map(Path::to_owned));
         }

@@ -51,7 +51,10 @@ fn is_same(present: &Path, wanted: &Path) -> io::Result<bool> {
         kind if kind != theirs.file_type() => false,
         kind if kind.is_dir() => true,
         kind if kind.is_symlink() => present.read_link()? == wanted.read_link()?,
-        _ => is_executable(&ours) == is_executable(&theirs) && fs::read(present)? == fs::read(wanted)?,
+        _ => {
+            is_executable(&ours) == is_executable(&theirs)
+                && fs::read(present)? == fs::read(wanted)?
+        }
     })
 }
 
@@ -85,16 +88,25 @@ mod tests {
     #[test]
     fn only_what_differs_gets_a_new_time_and_the_build_stays() {
         let root = tempfile::tempdir().unwrap();
-        let [tree, wanted, outside] = ["tree", "wanted", "outside"].map(|name| root.path().join(name));
-        write_old_files(&tree, &[("a/same", "1"), ("a/edited", "1"), ("b/gone", ""), ("build/o", "")]);
+        let [tree, wanted, outside] =
+            ["tree", "wanted", "outside"].map(|name| root.path().join(name));
+        write_old_files(
+            &tree,
+            &[("a/same", "1"), ("a/edited", "1"), ("b/gone", ""), ("build/o", "")],
+        );
         write_old_files(&wanted, &[("a/same", "1"), ("a/edited", "2"), ("link/new", "3")]);
         fs::create_dir(&outside).unwrap();
         symlink(&outside, tree.join("link")).unwrap();
 
         update(&tree, &wanted).unwrap();
 
-        let is_old = |name| tree.join(name).metadata().unwrap().modified().unwrap() == SystemTime::UNIX_EPOCH;
-        assert_eq!(["a/same", "a/edited", "link/new", "build/o"].map(is_old), [true, false, false, true]);
+        let is_old = |name| {
+            tree.join(name).metadata().unwrap().modified().unwrap() == SystemTime::UNIX_EPOCH
+        };
+        assert_eq!(
+            ["a/same", "a/edited", "link/new", "build/o"].map(is_old),
+            [true, false, false, true]
+        );
         assert_eq!(fs::read_to_string(tree.join("a/edited")).unwrap(), "2");
         assert!(!tree.join("b").exists() && !outside.join("new").exists());
     }

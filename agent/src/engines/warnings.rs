@@ -61,8 +61,8 @@ fn unused_cpu_features(facts: &EngineFacts, hardware: &Hardware) -> Option<Warni
                  the engine",
                 unused.join(", ")
             ),
-            "use one of llama.cpp's own releases (`archive` and `sha256` in the plan), which \
-             suit any CPU, or add your own build with `regatta engine add`",
+            "choose the engine's own `release`, which suits any CPU, or build llama.cpp for this \
+             CPU from a `source`",
         )
     })
 }
@@ -91,8 +91,8 @@ fn unused_tensor_units(facts: &EngineFacts, hardware: &Hardware) -> Option<Warni
             "this build leaves the tensor units of the {} unused, so its prefill is slow",
             gpu.name
         ),
-        "use llama.cpp 9596 or later (`version` in the plan) on macOS 26, or add your own build \
-         with `regatta engine add`",
+        "on macOS 26, use llama.cpp's own `release` or a `version` from 9596 on, or build it from \
+         a `source`",
     ))
 }
 

@@ -20,7 +20,7 @@ pub(super) enum Command {
     Add {
         /// The name that plans use, in `build = "NAME"`
         name: String,
-        /// llama-server, ollama, litert-lm or mlx_lm, or a folder that contains the program
+        /// llama-server, ollama, litert-lm, mlx_lm, vllm or sglang, or a folder or Python environment that contains the program
         path: PathBuf,
         /// A bash script that sets the variables that the build needs
         #[arg(long, value_name = "FILE")]

@@ -7,9 +7,15 @@ use std::time::Duration;
 
 use regatta_shared::{
     base::url::{parse_url, without_query},
-    spec::{engine::{Engine, Launch}, run::RunSpec},
+    spec::{
+        engine::{Engine, Launch},
+        run::RunSpec,
+    },
 };
-use regatta_sources::{download::is_on_conda_forge, github, http, hub::Hub, progress::Reporter, rate_limit::RateLimitBudget};
+use regatta_sources::{
+    download::is_on_conda_forge, github, http, hub::Hub, progress::Reporter,
+    rate_limit::RateLimitBudget,
+};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, header};
 use tonic::Status;
 use url::Url;
@@ -40,7 +46,9 @@ impl Relay {
         let is_model = spec.model_files().any(|file| file.url.as_deref() == Some(url));
         let is_archive = spec.engines.iter().any(|engine| has_archive(engine, url));
         let started = match parse_url(url) {
-            Ok(url) if is_model && hub.model_host(&url).is_some() => Self::start(hub, url, offset).await,
+            Ok(url) if is_model && hub.model_host(&url).is_some() => {
+                Self::start(hub, url, offset).await
+            }
             Ok(url) if is_on_conda_forge(&url) => Self::start(hub, url, offset).await,
             Ok(url) if is_archive && github::is_release_asset(&url) => {
                 let start = tokio::time::timeout(RELEASE_TIMEOUT, Self::start(hub, url, offset));
@@ -115,7 +123,9 @@ impl Source {
 
 fn has_archive(engine: &Engine, wanted: &str) -> bool {
     engine.build_files().iter().any(|file| file.url.as_deref() == Some(wanted))
-        || engine.launches().any(|launch| matches!(launch, Launch::Archive { url, .. } if url == wanted))
+        || engine
+            .launches()
+            .any(|launch| matches!(launch, Launch::Archive { url, .. } if url == wanted))
 }
 
 fn cannot_fetch(url: &str, error: &anyhow::Error) -> Status {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use regatta_shared::queue::repeat;
+use regatta_shared::{base::limits, queue::repeat};
 
 use crate::{error::Result, ops::Coordinator};
 
@@ -16,7 +16,8 @@ impl Coordinator {
         let names = first_jobs.iter().map(|job| &job.agent).filter(|name| seen.insert(*name));
         spec.agents = names.map(|name| name.parse()).collect::<Result<_, _>>()?;
         let agents = self.agents_for(&spec).await?;
-        repeat::pin_builds(&mut spec, &first_jobs, &agents)?;
+        let first_results = self.store.results(run, 0, limits::JOBS).await?;
+        repeat::pin_builds(&mut spec, &first_jobs, &first_results, &agents)?;
         self.submit(&spec).await
     }
 }

@@ -105,7 +105,8 @@ impl GitHub {
         }
         let token = env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty());
         let answer = self.get(url, token).await.and_then(|body| {
-            let listing: Listing = serde_json::from_slice(&body).context("the answer is not a release")?;
+            let listing: Listing =
+                serde_json::from_slice(&body).context("the answer is not a release")?;
             Ok((SystemTime::now(), listing))
         });
         let subject = format!("the release {tag} of {repository}");

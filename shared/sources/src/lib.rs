@@ -7,6 +7,7 @@ pub mod cache;
 pub mod catalog;
 pub mod download;
 pub mod freeze;
+pub mod github;
 pub mod hosts;
 pub mod http;
 pub mod hub;

@@ -5,10 +5,10 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::cache::Cache;
 
-pub(crate) struct Lookup<T> {
-    pub(crate) value: T,
+pub struct Lookup<T> {
+    pub value: T,
     /// Set if the value is a stored answer that may be out of date. The text is for the user.
-    pub(crate) notice: Option<String>,
+    pub notice: Option<String>,
 }
 
 impl<T: Serialize + DeserializeOwned> Lookup<T> {

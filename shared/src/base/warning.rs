@@ -28,6 +28,7 @@ keyword! {
         WarmupFailed = "warmup_failed",
         ColdCompileCache = "cold_compile_cache",
         UnusedCpuFeatures = "unused_cpu_features",
+        FallbackBuild = "fallback_build",
         UnusedGpu = "unused_gpu",
         UnusedGpuFeatures = "unused_gpu_features",
         SyntheticPrompts = "synthetic_prompts",

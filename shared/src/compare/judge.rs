@@ -4,7 +4,7 @@
 //! completed different requests, there is no verdict until the caller has read their samples and
 //! narrowed both sides to the requests that both completed.
 
-use super::{Comparison, Options, Side, Verdict, accuracy, likeness, ratio};
+use super::{Comparison, Options, Side, Verdict, accuracy, likeness, ratio, slow_build};
 use crate::{
     base::text,
     results::{metrics::Metric, result::JobResult},
@@ -129,7 +129,11 @@ fn compare(baseline: &JobResult, candidate: &JobResult, metric: Metric, margin: 
         reason: likeness::why_not_comparable(baseline, candidate, metric),
         rounds_needed: None,
         differences: likeness::differences(baseline, candidate),
-        notes: likeness::notes(baseline, candidate, metric),
+        notes: [
+            likeness::notes(baseline, candidate, metric),
+            slow_build::notes(baseline, candidate, metric),
+        ]
+        .concat(),
         difference: None,
         baseline_work: likeness::describe_work(baseline, metric),
         candidate_work: likeness::describe_work(candidate, metric),

@@ -16,7 +16,9 @@ pub(super) fn notes(baseline: &JobResult, candidate: &JobResult, metric: Metric)
         format!("{who} ran a slow build, so this may not hold at full speed: {}", warning.advice)
     };
     match [baseline, candidate].map(slow_build) {
-        [Some(first), Some(second)] if first.advice == second.advice => vec![note("each side", first)],
+        [Some(first), Some(second)] if first.advice == second.advice => {
+            vec![note("each side", first)]
+        }
         [first, second] => {
             let sides = [("baseline", baseline, first), ("candidate", candidate, second)];
             let slow = sides.into_iter().filter_map(|(role, result, warning)| {

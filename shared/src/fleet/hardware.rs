@@ -72,6 +72,13 @@ pub struct Accelerator {
     pub unusable: Option<String>,
 }
 
+impl Accelerator {
+    /// False for a small integrated GPU, which may be no faster than the CPU.
+    pub fn is_faster_than_cpu(&self) -> bool {
+        !self.unified_memory || self.peak.is_some() || self.vendor == "apple"
+    }
+}
+
 impl Hardware {
     /// The GPUs that a job may run on.
     pub fn gpus(&self) -> impl Iterator<Item = &Accelerator> {

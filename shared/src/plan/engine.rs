@@ -123,7 +123,7 @@ fn read(
     let (default_launch, accepted) = match (section.text("url")?, kind.private) {
         (Some(url), _) => {
             let settings = kind.existing.ok_or_else(|| {
-                url.error("for a server of this kind that already runs, use kind = \"openai\"")
+                url.error("for a server of this kind that already runs, use kind = \"openai\" with its `url`")
             })?;
             (
                 launch::existing(section, url)?,

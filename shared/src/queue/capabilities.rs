@@ -111,6 +111,11 @@ pub(super) fn has(agent: &Agent, word: &str) -> bool {
         .any(|(name, members)| *name == group && members.split(' ').any(|known| known == member))
 }
 
+/// An agent that knows no releases ignores an engine's preferred one, and runs the package.
+pub(super) fn knows_releases(agent: &Agent, engine: &Engine) -> bool {
+    has(agent, &launch_word(&engine.kind, "release"))
+}
+
 /// Fails with the reason to skip a job that needs these words.
 pub(super) fn check(agent: &Agent, needed: &[String]) -> Result<(), String> {
     let Some(missing) = needed.iter().find(|word| !has(agent, word)) else { return Ok(()) };

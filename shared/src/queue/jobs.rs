@@ -270,6 +270,14 @@ fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {
                 inventory.platform
             ))
         }
+        Launch::Release(release)
+            if release.builds.iter().all(|build| build.platform != inventory.platform) =>
+        {
+            Err(format!(
+                "{kind} {} has no build for {}; choose another `release`",
+                release.tag, inventory.platform
+            ))
+        }
         Launch::Installed if inventory.installed.iter().all(|build| build.engine != *kind) => {
             Err(format!("{kind} is not on the PATH of agent {}", agent.name))
         }

@@ -10,9 +10,9 @@ use crate::{
         agent::{Agent, Build},
         devices::Devices,
     },
-    queue::jobs::Job,
+    queue::{capabilities, jobs::Job},
     spec::{
-        engine::{Engine, Launch},
+        engine::{Launch, release::ReleaseBuild},
         model::{Format, ModelSource},
         run::RunSpec,
         settings::Settings,
@@ -75,7 +75,7 @@ impl JobPreview {
             workload: workload.name.clone(),
             workload_digest: workload.digest(),
             settings: engine.settings.clone(),
-            build: if job.skipped.is_none() { build_on(agent, engine) } else { None },
+            build: if job.skipped.is_none() { build_on(agent, job) } else { None },
             skipped: job.skipped.clone(),
         }
     }
@@ -109,8 +109,22 @@ impl<'a> DownloadList<'a> {
         let inventory = &agent.inventory;
         let runner = Some(agent.name.as_str());
         let preparer = if self.has_one_agent { runner } else { None };
+        let from_release = release_build(agent, job);
+        for archive in from_release.iter().flat_map(|(_, build)| &build.archives) {
+            if !inventory.cached.contains(&archive.cache_key()) {
+                self.add(runner, archive.name.clone(), archive.size_bytes);
+            }
+        }
         match &engine.launch {
-            Launch::Package { version, .. } => {
+            Launch::Source(source) => {
+                let what = format!(
+                    "{} of {}, unless it has built it",
+                    source.revision(),
+                    source.repository
+                );
+                self.add(runner, what, None)
+            }
+            Launch::Package { version, .. } if from_release.is_none() => {
                 let build = Build { engine: engine.kind.clone(), version: version.clone() };
                 self.add_package(runner, agent, &build);
             }
@@ -167,8 +181,26 @@ impl<'a> DownloadList<'a> {
     }
 }
 
+/// The release's tag and the build that the agent would try first, if the job runs a release.
+fn release_build<'a>(agent: &Agent, job: &'a Job) -> Option<(&'a str, &'a ReleaseBuild)> {
+    let release = match &job.engine.launch {
+        Launch::Release(release) => release,
+        _ if capabilities::knows_releases(agent, &job.engine) => {
+            job.engine.preferred_release.as_ref()?
+        }
+        _ => return None,
+    };
+    let gpus: Vec<_> = agent.hardware.gpus().filter(|gpu| job.device.allows(&gpu.id)).collect();
+    let build = release.builds_for(&agent.inventory.platform, &gpus).into_iter().next()?;
+    Some((&release.tag, build))
+}
+
 /// Describes the build of the engine that the agent would run.
-fn build_on(agent: &Agent, engine: &Engine) -> Option<String> {
+fn build_on(agent: &Agent, job: &Job) -> Option<String> {
+    if let Some((tag, build)) = release_build(agent, job) {
+        return Some(format!("{tag} ({})", build.name));
+    }
+    let engine = &job.engine;
     let inventory = &agent.inventory;
     match &engine.launch {
         Launch::Existing { url, .. } => Some(url.clone()),

@@ -6,33 +6,50 @@ use super::jobs::Job;
 use crate::{
     base::text::Invalid,
     fleet::agent::Agent,
+    results::result::JobResult,
     spec::{
-        engine::{Launch, Override},
+        engine::{Engine, Launch, Override},
         run::RunSpec,
     },
 };
 
 /// Makes each agent use the build that it used for `first_jobs`, although it may have registered
-/// or removed builds since. Fails if an agent would now get other settings.
-pub fn pin_builds(spec: &mut RunSpec, first_jobs: &[Job], agents: &[Agent]) -> Result<(), Invalid> {
+/// or removed builds since, or may now reach a release that it could not. Fails if an agent would now get other settings.
+pub fn pin_builds(
+    spec: &mut RunSpec,
+    first_jobs: &[Job],
+    first_results: &[JobResult],
+    agents: &[Agent],
+) -> Result<(), Invalid> {
     let first_engines: BTreeMap<_, _> =
         first_jobs.iter().map(|job| ((&job.agent, &job.engine.label), &job.engine)).collect();
+    let mut first_builds = BTreeMap::<_, Vec<&str>>::new();
+    for result in first_results.iter().filter(|result| result.rounds > 0) {
+        let builds = first_builds.entry((&*result.agent, &*result.engine_label)).or_default();
+        builds.extend(result.engine_facts.as_ref().map(|facts| facts.build.as_str()));
+    }
     for engine in &mut spec.engines {
         let mut pins: Vec<Override> = Vec::new();
         for agent in agents {
             let Some(first) = first_engines.get(&(&agent.name, &engine.label)) else { continue };
             let now = engine.on(agent);
-            if now.settings != first.settings || now.env != first.env || now.args != first.args {
+            if now.settings != first.settings
+                || now.env != first.env
+                || now.args != first.args
+                || now.cmake != first.cmake
+            {
                 return Err(Invalid(format!(
                     "agent {} would now run {} with other settings than in that run; run the plan \
                      again instead",
                     agent.name, engine.label
                 )));
             }
-            if now.launch == first.launch {
-                continue;
-            }
-            let launch = Some(pinned(first.launch.clone()));
+            let builds = first_builds.get(&(&*agent.name, &*engine.label));
+            let launch = match launch_that_ran(first, builds.map_or(&[][..], Vec::as_slice))? {
+                None if now.launch == first.launch => continue,
+                None => Some(pinned(first.launch.clone())),
+                settled => settled,
+            };
             let selector = agent.name.parse()?;
             match pins.iter_mut().find(|pin| pin.launch == launch) {
                 Some(pin) => pin.agents.push(selector),
@@ -46,7 +63,28 @@ pub fn pin_builds(spec: &mut RunSpec, first_jobs: &[Job], agents: &[Agent]) -> R
     Ok(())
 }
 
-/// An agent's registered build replaces a package unless the package is pinned.
+/// Settles the choice that `engine` left to its agent: among a release's builds, or between those
+/// and the package. `builds` describes what its jobs ran. Returns `None` if nothing was chosen.
+fn launch_that_ran(engine: &Engine, builds: &[&str]) -> Result<Option<Launch>, Invalid> {
+    let release = match (&engine.launch, &engine.preferred_release) {
+        (Launch::Release(release), _) | (_, Some(release)) if !builds.is_empty() => release,
+        _ => return Ok(None),
+    };
+    if let Some(used) = release.narrowed_to(builds) {
+        return Ok(Some(Launch::Release(used)));
+    }
+    if builds.iter().any(|build| release.narrowed_to(&[*build]).is_some()) {
+        return Err(Invalid(format!(
+            "one agent ran {} both from its own release and from a package, which cannot be \
+             repeated; run the plan again instead",
+            engine.label
+        )));
+    }
+    Ok(Some(pinned(engine.launch.clone())))
+}
+
+/// An agent's registered build replaces a package unless the package is pinned, as a preferred
+/// release does.
 fn pinned(mut launch: Launch) -> Launch {
     if let Launch::Package { pinned, .. } = &mut launch {
         *pinned = true;
@@ -71,7 +109,7 @@ mod tests {
     /// The job of a run on the agent as it was `before`, repeated on the agent as it is `now`.
     fn repeated(mut spec: RunSpec, before: Agent, now: Agent) -> Result<Job, Invalid> {
         let first_jobs = jobs::expand(&spec, &[&before])?;
-        pin_builds(&mut spec, &first_jobs, std::slice::from_ref(&now))?;
+        pin_builds(&mut spec, &first_jobs, &[], std::slice::from_ref(&now))?;
         Ok(jobs::expand(&spec, &[&now])?.remove(0))
     }
 

@@ -106,10 +106,16 @@ pub struct ReleaseInfo {
     pub repository: &'static str,
     /// The release that a plan gets if it names no build.
     pub tag: &'static str,
+    /// An asset that only holds the tag of another release, which has the builds.
+    pub tag_asset: Option<&'static str>,
     /// Sorts a release's assets into builds, and leaves out the assets that no agent can use.
     pub builds: fn(assets: &[ModelFile]) -> Vec<ReleaseBuild>,
     /// Whether the package is as fast on a CPU, so that by default only a GPU gets the release.
     pub only_for_gpus: bool,
+    /// Whether the build for ROCm needs the machine to have ROCm.
+    pub needs_rocm: bool,
+    /// The variables without which a build does not use its back end.
+    pub variables: &'static [(Backend, &'static str, &'static str)],
     /// The arguments with which the server program only prints, to prove that it runs.
     pub probe: &'static [&'static str],
     /// Whether what that printed leaves it possible that the build can use a GPU.

@@ -41,7 +41,7 @@ records! {
         preferred_release
     }
     engine::Override => Override { agents, launch, settings, env, args, cmake }
-    engine::release::Release => Release { tag, builds, unavailable }
+    engine::release::Release => Release { tag, builds, unavailable, only_for_gpus }
     engine::release::ReleaseBuild => ReleaseBuild { name, platform, backend, cuda_major, archives }
     engine::source::Source => EngineSource { repository, reference, commit, snapshot, modified }
     engine::Abilities => Abilities { format, split_files, cache_off, native, native_depth }

@@ -1,6 +1,7 @@
 //! The adapter for llama.cpp's `llama-server`.
 
 mod bench;
+mod builds;
 mod conflicts;
 mod devices;
 mod facts;
@@ -90,6 +91,8 @@ pub(crate) const PRIVATE: PrivateKind = PrivateKind {
     spills_to_ram: false,
     build: BuildInfo {
         release_urls: &["https://github.com/ggml-org/llama.cpp/releases/download/*"],
+        releases: Some(&builds::RELEASES),
+        cmake: Some(&builds::CMAKE),
         image_folder: "/app",
         program_prefix: "llama-",
         tools: &[bench::PROGRAM],

@@ -14,8 +14,7 @@ const FIRST_BROKEN_CUDA_PACKAGE: [u64; 3] = [0, 18, 1];
 const LAST_KNOWN_PACKAGE: [u64; 3] = [0, 24, 0];
 const ASK_FOR_CPU: &str = "set gpu_layers = 0 to measure the CPU";
 
-/// Returns a GPU that the engine should use, unless the plan asks for the CPU. A small integrated
-/// GPU does not count, because it may be no faster than the CPU.
+/// Returns a GPU that the engine should use, unless the plan asks for the CPU.
 pub(super) fn expected_gpu<'a>(
     engine: &Engine,
     gpus: impl IntoIterator<Item = &'a Accelerator>,
@@ -23,15 +22,24 @@ pub(super) fn expected_gpu<'a>(
     if Setting::GpuLayers.number_in(&engine.settings) == Some(0) {
         return None;
     }
-    let counts =
-        |gpu: &&Accelerator| !gpu.unified_memory || gpu.peak.is_some() || gpu.vendor == "apple";
     // Where there is an NVIDIA card, the package is chosen for it.
-    gpus.into_iter().filter(counts).min_by_key(|gpu| gpu.vendor != "nvidia")
+    gpus.into_iter().filter(|gpu| gpu.is_faster_than_cpu()).min_by_key(|gpu| gpu.vendor != "nvidia")
 }
 
-/// The cause and the cure, if the engine is a package that is known not to use this GPU.
-pub(super) fn package_fault(engine: &Engine, gpu: &Accelerator) -> Option<String> {
+/// The cause and the cure, if the plan can only give the job a package that will not use its GPU.
+pub(super) fn foreseen_fault(engine: &Engine, platform: &str, gpu: &Accelerator) -> Option<String> {
     let Launch::Package { version, .. } = &engine.launch else { return None };
+    let Some(release) = &engine.preferred_release else { return package_fault(version, gpu, None) };
+    if !release.builds_for(platform, &[gpu]).is_empty() {
+        return None;
+    }
+    let cause = release.unavailable.as_deref().unwrap_or("it lists no build for this machine");
+    package_fault(version, gpu, Some(&format!("Ollama's own release cannot be used ({cause})")))
+}
+
+/// The cause and the cure, if this version's package is known not to use this GPU. `fallback` says
+/// why the package stands in for Ollama's own release.
+fn package_fault(version: &str, gpu: &Accelerator, fallback: Option<&str>) -> Option<String> {
     let numbers: Vec<u64> = version.split('.').map(|part| part.parse().unwrap_or(0)).collect();
     let cause = match gpu.vendor.as_str() {
         _ if numbers[..] > LAST_KNOWN_PACKAGE[..] => return None,
@@ -39,14 +47,21 @@ pub(super) fn package_fault(engine: &Engine, gpu: &Accelerator) -> Option<String
         "amd" | "intel" => "has no code for AMD or Intel GPUs",
         _ => return None,
     };
-    Some(format!(
-        "conda-forge's package of Ollama {version} {cause}; install Ollama's own release and set \
-         version = \"installed\", or {ASK_FOR_CPU}"
-    ))
+    let cure = match fallback {
+        Some(fallback) => format!("{fallback}; install that and set version = \"installed\""),
+        None => format!("use Ollama's own release with release = \"v{version}\""),
+    };
+    Some(format!("conda-forge's package of Ollama {version} {cause}; {cure}, or {ASK_FOR_CPU}"))
 }
 
-/// The error for a round that ran on the CPU beside `gpu`. `log` is the server's.
-pub(super) fn explain_cpu_run(engine: &Engine, gpu: &Accelerator, log: &str) -> String {
+/// The error for a round that ran on the CPU beside `gpu`. `package` is the version of the
+/// package, if one ran, and `log` is the server's.
+pub(super) fn explain_cpu_run(
+    package: Option<&str>,
+    fallback: Option<&str>,
+    gpu: &Accelerator,
+    log: &str,
+) -> String {
     let mut devices = log.lines().filter(|line| line.contains("msg=\"inference compute\""));
     let cause = if devices.any(|line| !line.contains(" library=cpu")) {
         format!(
@@ -54,7 +69,8 @@ pub(super) fn explain_cpu_run(engine: &Engine, gpu: &Accelerator, log: &str) -> 
              `parallel`, or {ASK_FOR_CPU}"
         )
     } else {
-        package_fault(engine, gpu).unwrap_or_else(|| {
+        let fault = package.and_then(|version| package_fault(version, gpu, fallback));
+        fault.unwrap_or_else(|| {
             format!(
                 "it found no GPU that it can use; check the driver and that this build of Ollama \
                  supports the GPU (`regatta logs` shows its search), or {ASK_FOR_CPU}"
@@ -103,7 +119,7 @@ mod tests {
             ("0.24.0", "apple", false),
             ("0.30.0", "amd", false),
         ] {
-            let fault = package_fault(&package(version), &gpu(vendor, false));
+            let fault = foreseen_fault(&package(version), "linux-64", &gpu(vendor, false));
             assert_eq!(fault.is_some(), is_blamed, "{version} on {vendor}");
         }
     }
@@ -111,11 +127,11 @@ mod tests {
     #[test]
     fn the_log_tells_a_gpu_that_was_not_found_from_one_that_was_full() {
         let card = gpu("nvidia", false);
-        let own = Engine { launch: Launch::Installed, ..package("") };
         let no_gpu = include_str!("../../../../tests/captures/ollama/serve-log-start-and-load.txt");
-        assert!(explain_cpu_run(&package("0.24.0"), &card, no_gpu).contains("no CUDA code"));
-        assert!(explain_cpu_run(&own, &card, no_gpu).contains("found no GPU"));
+        let of_package = explain_cpu_run(Some("0.24.0"), Some("no route"), &card, no_gpu);
+        assert!(of_package.contains("no CUDA code that works; no route;"), "{of_package}");
+        assert!(explain_cpu_run(None, None, &card, no_gpu).contains("found no GPU"));
         let found = no_gpu.replace("library=cpu", "library=CUDA");
-        assert!(explain_cpu_run(&own, &card, &found).contains("put no layer"));
+        assert!(explain_cpu_run(None, None, &card, &found).contains("put no layer"));
     }
 }

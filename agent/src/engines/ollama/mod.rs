@@ -7,6 +7,7 @@
 mod existing;
 mod facts;
 mod gpu;
+mod releases;
 mod requests;
 mod server;
 
@@ -75,6 +76,8 @@ pub(crate) const PRIVATE: PrivateKind = PrivateKind {
     spills_to_ram: true,
     // Ollama embeds llama.cpp and MLX, so it has their libraries and reads llama.cpp's variables.
     build: BuildInfo {
+        release_urls: &["https://github.com/ollama/ollama/releases/download/*"],
+        releases: Some(&releases::RELEASES),
         library_prefixes: &["libggml", "libllama", "libmtmd", "libmlx"],
         hidden_variables: &["OLLAMA_", "LLAMA_"],
         check: |engine| {
@@ -177,7 +180,8 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
     if facts.is_on_gpu() == Some(false)
         && let Some(gpu) = gpu::expected_gpu(&round.engine, workspace.gpus())
     {
-        bail!(gpu::explain_cpu_run(&round.engine, gpu, &log));
+        let fallback = program.fallback.as_ref().map(|warning| warning.message.as_str());
+        bail!(gpu::explain_cpu_run(program.version.as_deref(), fallback, gpu, &log));
     }
     let warnings =
         facts::unknown_settings(&facts).into_iter().chain(changed_model(digest, served)).collect();
@@ -202,7 +206,7 @@ pub fn idle_gpu_warning(spec: &RunSpec, job: &JobPreview, agent: &Agent) -> Opti
     let engine = planned.filter(|_| may_leave_gpu_idle(job))?.on(agent);
     let gpus = agent.hardware.gpus().filter(|gpu| job.device.allows(&gpu.id));
     let gpu = gpu::expected_gpu(&engine, gpus)?;
-    let fault = gpu::package_fault(&engine, gpu)?;
+    let fault = gpu::foreseen_fault(&engine, &agent.inventory.platform, gpu)?;
     Some(format!(
         "Ollama would run on the CPU and not on the {}, so its jobs would fail: {fault}",
         gpu.name

@@ -65,9 +65,12 @@ struct Options {
     /// Let plans run this container image. A final * matches any suffix
     #[arg(long = "allow-image", value_name = "IMAGE")]
     images: Vec<String>,
-    /// Let plans run an archive from this URL, which may end in *. llama.cpp's releases are always allowed
+    /// Let plans run an archive from this URL, which may end in *. The engines' own releases are always allowed
     #[arg(long = "allow-archive", value_name = "URL")]
     archives: Vec<String>,
+    /// Let plans build this git repository, which may end in *. `uploads` allows folders from the plan's author
+    #[arg(long = "allow-source", value_name = "URL")]
+    sources: Vec<String>,
     /// Do not let any job use this GPU. `regatta probe` gives the ids
     #[arg(long = "exclude-device", value_name = "ID")]
     excluded_devices: Vec<String>,
@@ -77,7 +80,7 @@ struct Options {
     /// Take work only in these hours of this machine's clock, such as 22:00-06:00, sat,sun or 'mon-fri 19-7'. Repeat it to add more
     #[arg(long)]
     hours: Vec<Hours>,
-    /// Download Hub models through the coordinator, without first trying a direct connection
+    /// Download models and engines through the coordinator, without first trying a direct connection
     #[arg(long)]
     via_coordinator: bool,
     #[command(flatten)]
@@ -106,6 +109,7 @@ pub(super) async fn run(Args { command, exit_when_idle, options }: Args) -> anyh
             arguments,
             images,
             archives,
+            sources: options.sources,
         }),
         own_builds: places::own_builds()?,
         spool: identity.spool(),

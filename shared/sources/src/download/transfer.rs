@@ -63,7 +63,12 @@ pub enum Patience {
 }
 
 impl Limits {
-    pub(crate) const DEFAULT: Self = Self { max_bytes: 2 << 40, use_outside_files: true, use_copies: true, patience: Patience::Long };
+    pub(crate) const DEFAULT: Self = Self {
+        max_bytes: 2 << 40,
+        use_outside_files: true,
+        use_copies: true,
+        patience: Patience::Long,
+    };
 }
 
 impl Patience {

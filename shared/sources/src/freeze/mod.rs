@@ -24,7 +24,7 @@ use regatta_shared::{
         text::{self, Invalid},
     },
     plan::{HubReference, Located, Plan, PlanError},
-    spec::{rounds::DEFAULT_REMEASURE, run::RunSpec},
+    spec::{engine::source::Source, rounds::DEFAULT_REMEASURE, run::RunSpec},
 };
 use tempfile::TempDir;
 
@@ -50,6 +50,8 @@ pub struct Freezer<'a> {
     scratch: TempDir,
     scratch_bytes: u64,
     files: Vec<(Digest, PathBuf)>,
+    /// Each source as the plan names it, and as it was pinned.
+    sources: Vec<(Source, Source)>,
     notices: Vec<String>,
 }
 
@@ -80,6 +82,7 @@ impl<'a> Freezer<'a> {
             scratch: TempDir::new()?,
             scratch_bytes: 0,
             files: Vec::new(),
+            sources: Vec::new(),
             notices: Vec::new(),
         })
     }
@@ -106,7 +109,7 @@ impl<'a> Freezer<'a> {
         let mut engines = Vec::new();
         for mut engine in plan.engines {
             self.freeze_draft_models(&mut engine).await?;
-            engines.push(version::pin(self.catalog, engine).await?);
+            engines.push(self.pin_engine(engine).await?);
         }
         let default_name = text::shorten(&text::one_line(default_name), limits::NAME_CHARS);
         let spec = RunSpec {

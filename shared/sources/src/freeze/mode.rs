@@ -74,9 +74,11 @@ impl Mode<'_> {
     pub(super) fn download_limits(self) -> Limits {
         match self {
             Self::User { .. } => Limits::DEFAULT,
-            Self::Coordinator => {
-                Limits { max_bytes: MAX_COORDINATOR_DATASET_BYTES, use_outside_files: false }
-            }
+            Self::Coordinator => Limits {
+                max_bytes: MAX_COORDINATOR_DATASET_BYTES,
+                use_outside_files: false,
+                ..Limits::DEFAULT
+            },
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    catalog::Release,
+    catalog::PackageVersion,
     testing::{COMMIT, Reply, Request, Server, TempCache, hub_at, repository},
 };
 
@@ -32,8 +32,8 @@ impl Catalog for OneRelease {
         fixtures::CATALOG.to_vec()
     }
 
-    async fn find(&self, _: PrivateKind, _: &str) -> anyhow::Result<Release> {
-        Ok(Release { version: "42".to_owned(), platforms: vec!["linux-64".to_owned()] })
+    async fn find(&self, _: PrivateKind, _: &str) -> anyhow::Result<PackageVersion> {
+        Ok(PackageVersion { version: "42".to_owned(), platforms: vec!["linux-64".to_owned()] })
     }
 }
 

@@ -20,6 +20,7 @@ pub struct Release {
     pub tag: String,
     pub builds: Vec<ReleaseBuild>,
     pub unavailable: Option<String>,
+    pub only_for_gpus: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,8 +59,16 @@ impl Backend {
 }
 
 impl Release {
+    /// Whether a job on these GPUs should run the release at all.
+    pub fn is_meant_for(&self, gpus: &[&Accelerator]) -> bool {
+        !self.only_for_gpus || gpus.iter().any(|gpu| gpu.is_faster_than_cpu())
+    }
+
     /// The builds that suit a machine and a job's GPUs, best first.
     pub fn builds_for(&self, platform: &str, gpus: &[&Accelerator]) -> Vec<&ReleaseBuild> {
+        if !self.is_meant_for(gpus) {
+            return Vec::new();
+        }
         let mut backends = Backend::for_gpus(gpus);
         // The build for Intel Macs has only the CPU, whatever their GPU.
         if platform == "osx-64" {
@@ -81,10 +90,15 @@ impl Release {
         builds
     }
 
-    /// The release with only the build that a result describes, if that is one of its builds.
-    pub fn narrowed_to(&self, description: &str) -> Option<Self> {
-        let used = self.builds.iter().find(|build| description.ends_with(&build.identity()))?;
-        Some(Self { tag: self.tag.clone(), builds: vec![used.clone()], unavailable: None })
+    /// The release with only the builds that results describe. Returns `None` if any of the results
+    /// ran another build.
+    pub fn narrowed_to(&self, descriptions: &[&str]) -> Option<Self> {
+        let is = |build: &ReleaseBuild, description: &str| description.ends_with(&build.identity());
+        let mut builds = self.builds.clone();
+        builds.retain(|build| descriptions.iter().any(|description| is(build, description)));
+        let has = |description: &&str| builds.iter().any(|build| is(build, description));
+        let has_all = descriptions.iter().all(has);
+        has_all.then(|| Self { tag: self.tag.clone(), builds, ..Self::default() })
     }
 
     pub fn archives(&self) -> impl Iterator<Item = &ModelFile> {

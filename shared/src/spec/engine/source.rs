@@ -90,6 +90,12 @@ pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+/// A repository's URL without the endings that make no difference to a host.
+pub fn bare_name(repository: &str) -> &str {
+    let repository = repository.trim_end_matches('/');
+    repository.strip_suffix(".git").unwrap_or(repository)
+}
+
 /// Git takes a text with a colon before its first slash for a URL.
 pub fn is_folder(repository: &str) -> bool {
     !repository.split('/').next().unwrap_or_default().contains(':')

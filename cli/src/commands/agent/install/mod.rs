@@ -84,6 +84,7 @@ impl Options {
             ("allow-arg", &self.arguments),
             ("allow-image", &self.images),
             ("allow-archive", &self.archives),
+            ("allow-source", &self.sources),
             ("exclude-device", &self.excluded_devices),
             ("hours", &hours),
             ("reserve-mib", reserve.as_slice()),
