@@ -2,13 +2,14 @@
 
 use regatta_proto::v1;
 use regatta_shared::{
-    base::text::Invalid,
     compare::{Comparison, ranking::Ranking},
+    exchange::export::comparison_comment,
     results::{filter::Filter, metrics::Metric},
     wire::Wire as _,
 };
 use serde_json::json;
 
+use super::price::PriceFlags;
 use crate::{
     render::{Format, comparison},
     session::{Fleet, Session, read},
@@ -27,12 +28,13 @@ pub(super) struct Args {
     /// Use the results that match this filter as the baselines. Write it as for --where
     #[arg(long, value_name = "KEY=VALUE")]
     baseline: Vec<Filter>,
-    /// An agent's price per hour, to show the cost of a million output tokens. AGENT/gpu=AMOUNT
-    /// gives the price of one of its GPUs
-    #[arg(long = "price", value_name = "AGENT=AMOUNT", value_parser = parse_price)]
-    prices: Vec<(String, f64)>,
+    #[command(flatten)]
+    prices: PriceFlags,
     #[command(flatten)]
     criteria: Criteria,
+    /// Print Markdown for a pull request's comment
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -77,14 +79,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         filters: args.criteria.only.filters.into_wire(),
         baseline: args.baseline.into_wire(),
         stored_baselines: false,
-        prices: args.prices.into_iter().collect(),
+        prices: args.prices.into_wire(),
     };
     let session = Session::open(&args.fleet).await?;
     let answer = session.call(session.runs().compare_runs(request)).await?;
     let comparisons: Vec<Comparison> = read(answer.comparisons)?;
     let rankings: Vec<Ranking> = read(answer.rankings)?;
     let json = json!({"comparisons": comparisons, "rankings": rankings});
-    args.format.print(&json, || draw(&comparisons, &rankings))
+    args.format.print(&json, || {
+        let write = if args.markdown { comparison_comment } else { draw };
+        write(&comparisons, &rankings)
+    })
 }
 
 fn draw(comparisons: &[Comparison], rankings: &[Ranking]) -> String {
@@ -101,11 +106,4 @@ fn draw(comparisons: &[Comparison], rankings: &[Ranking]) -> String {
         }
     }
     page
-}
-
-fn parse_price(text: &str) -> Result<(String, f64), Invalid> {
-    let parts = text
-        .rsplit_once('=')
-        .and_then(|(agent, amount)| Some((agent.trim().to_owned(), amount.trim().parse().ok()?)));
-    parts.ok_or_else(|| Invalid::new("write an agent and a plain number, as in spark=0.35"))
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use regatta_proto::v1;
 use regatta_shared::{
     compare::gate::{GateOutcome, GateReport},
+    exchange::export::gate_comment,
     wire::Wire as _,
 };
 use serde_json::json;
@@ -31,7 +32,7 @@ Exit codes:
 
 Examples:
   regatta run plan.toml && regatta gate latest --margin 3
-  regatta gate latest --against 3f9a"
+  regatta gate latest --against 3f9a --markdown > comment.md"
 )]
 pub(super) struct Args {
     /// A run's id, the start of it, or `latest`
@@ -42,6 +43,9 @@ pub(super) struct Args {
     against: Option<String>,
     #[command(flatten)]
     criteria: Criteria,
+    /// Print Markdown for a pull request's comment
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -68,7 +72,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         "accuracy_loss_ruled_out": report.accuracy_loss_ruled_out,
         "comparisons": report.comparisons,
     });
-    args.format.print(&json, || draw(&report))?;
+    args.format.print(&json, || if args.markdown { gate_comment(&report) } else { draw(&report) })?;
     Ok(match report.outcome {
         GateOutcome::Passed => ExitCode::SUCCESS,
         GateOutcome::Regressed => EXIT_REGRESSED.into(),
