@@ -17,6 +17,7 @@ fn a_file_s_name_chooses_the_format_unless_the_flag_does() {
         ("", "X.MD", b"# plan"),
         ("", "x.html", b"<!doctype html>"),
         ("", "x.jsonl.gz", b"\x1f\x8b"),
+        ("", "x.parquet", b"PAR1"),
         ("", "x.json", b"{"),
         ("", "x", b"{"),
         (" --format csv-requests", "x.csv", b"job,agent,"),

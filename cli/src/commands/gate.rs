@@ -72,7 +72,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         "accuracy_loss_ruled_out": report.accuracy_loss_ruled_out,
         "comparisons": report.comparisons,
     });
-    args.format.print(&json, || if args.markdown { gate_comment(&report) } else { draw(&report) })?;
+    args.format
+        .print(&json, || if args.markdown { gate_comment(&report) } else { draw(&report) })?;
     Ok(match report.outcome {
         GateOutcome::Passed => ExitCode::SUCCESS,
         GateOutcome::Regressed => EXIT_REGRESSED.into(),

@@ -21,7 +21,7 @@ pub mod rate_limit;
 #[cfg(test)]
 mod testing;
 
-pub use self::cache::Cache;
+pub use self::{cache::Cache, parquet::ParquetWriter};
 
 /// Runs blocking work on tokio's blocking threads, so that heartbeats and calls keep flowing.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -2,6 +2,7 @@
 //!
 //! The `parquet` crate parses the footer and decodes the values. These files bound what it may
 //! allocate, and turn each row into the JSON that the same entry would be in any other format.
+//! [`ParquetWriter`] writes exports.
 
 mod column;
 mod error;
@@ -11,6 +12,7 @@ mod leaf;
 mod pages;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::{fs::File, io::Write, sync::Arc};
 
@@ -20,6 +22,7 @@ use regatta_shared::spec::workload::{
 };
 use serde_json::Map;
 
+pub use self::writer::ParquetWriter;
 use self::{
     column::Column,
     error::Error,

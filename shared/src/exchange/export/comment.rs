@@ -46,7 +46,9 @@ pub fn comparison_comment(comparisons: &[Comparison], rankings: &[Ranking]) -> S
     let costs: Vec<_> =
         places.filter_map(|place| Some(row([name(&place.side), figure(place.cost?)]))).collect();
     if !costs.is_empty() {
-        lines.extend(["", "| Result | Cost of a million tokens |", "| --- | --: |"].map(String::from));
+        lines.extend(
+            ["", "| Result | Cost of a million tokens |", "| --- | --: |"].map(String::from),
+        );
         lines.extend(costs);
     }
     within_limit(&lines)
@@ -114,7 +116,8 @@ fn names(side: &Side) -> [String; 4] {
 }
 
 fn label(side: &Side, names: impl Iterator<Item = String>) -> String {
-    let spans: Vec<_> = names.chain([format!("job {}", side.job)]).map(|name| code(&name)).collect();
+    let spans: Vec<_> =
+        names.chain([format!("job {}", side.job)]).map(|name| code(&name)).collect();
     spans.join(" ")
 }
 

@@ -10,9 +10,19 @@ use crate::{
     },
 };
 
-/// The metrics that get a column.
-const SHOWN: [Metric; 5] =
-    [Metric::Ttft, Metric::Prefill, Metric::Decode, Metric::OutputThroughput, Metric::Accuracy];
+/// The metrics that may get a column.
+const SHOWN: [Metric; 9] = [
+    Metric::Ttft,
+    Metric::Latency,
+    Metric::Prefill,
+    Metric::Decode,
+    Metric::OutputThroughput,
+    Metric::ItemThroughput,
+    Metric::CacheHitRate,
+    Metric::IdealCacheHitRate,
+    Metric::Accuracy,
+];
+const MAX_TURNS: usize = 20;
 
 /// Writes a page with one table for each workload. Warnings and failures follow each table.
 pub fn markdown(name: &str, results: &[JobResult], comparisons: &[Comparison]) -> String {
@@ -21,7 +31,8 @@ pub fn markdown(name: &str, results: &[JobResult], comparisons: &[Comparison]) -
         let title = markdown_text(&results[0].workload);
         let shape = markdown_text(&results[0].shape());
         page += &format!("\n## {title}\n\n{shape}.\n\n{}", results_table(results, comparisons));
-        let caveats: String = results.iter().map(caveats).collect();
+        page += &turns_table(results);
+        let caveats: String = results.iter().map(|result| caveats(result, comparisons)).collect();
         if !caveats.is_empty() {
             page += &format!("\n{caveats}");
         }
@@ -53,10 +64,15 @@ pub fn markdown_text(text: &str) -> String {
 fn results_table(results: &[JobResult], comparisons: &[Comparison]) -> String {
     let mut shown = SHOWN.to_vec();
     shown.extend(unknown_metrics(results));
-    shown.retain(|metric| results.iter().any(|result| result.headline(*metric).is_some()));
+    shown.retain(|metric| results.iter().any(|result| is_telling(*metric, result)));
+    let has_prices = results.iter().any(|result| result.price_per_hour.is_some());
 
     let mut header = ["job", "machine", "model", "engine"].map(str::to_owned).to_vec();
     header.extend(shown.iter().copied().map(heading));
+    if has_prices {
+        header.extend(["price an hour", "cost of a million tokens"].map(str::to_owned));
+    }
+    let alignments = format!("<<<<{}<", ">".repeat(header.len() - 4));
     header.push("verdict".to_owned());
     let mut rows = vec![header];
     for result in results {
@@ -67,10 +83,46 @@ fn results_table(results: &[JobResult], comparisons: &[Comparison]) -> String {
         let mut row =
             vec![result.job.clone(), machine, result.model.clone(), result.engine_label.clone()];
         row.extend(shown.iter().map(|metric| figure_cell(result, *metric)));
+        if has_prices {
+            row.extend([
+                cell(result.price_per_hour),
+                cell(result.cost_per_million_tokens.map(figure)),
+            ]);
+        }
         row.push(verdict_cell(result, comparisons));
         rows.push(row);
     }
-    markdown_table(&format!("<<<<{}<", ">".repeat(shown.len())), &rows)
+    markdown_table(&alignments, &rows)
+}
+
+/// Whether the result has the metric, and it adds something to the other columns.
+fn is_telling(metric: Metric, result: &JobResult) -> bool {
+    let has = |metric| result.headline(metric).is_some();
+    has(metric)
+        && match metric {
+            Metric::Latency => result.default_metric() == metric || !has(Metric::Ttft),
+            Metric::CacheHitRate => has(Metric::IdealCacheHitRate),
+            _ => true,
+        }
+}
+
+/// The figures of the first turns. Empty unless the workload has conversations.
+fn turns_table(results: &[JobResult]) -> String {
+    let header = ["job", "turn", "completed", "failed", "TTFT (ms)", "cache hit rate", "ideal"];
+    let mut rows = vec![header.map(str::to_owned).to_vec()];
+    for result in results {
+        rows.extend(result.turns.iter().take(MAX_TURNS).map(|turn| {
+            let counts =
+                [u64::from(turn.turn), turn.completed, turn.failed].map(|count| count.to_string());
+            let figures = [turn.ttft_ms.p50, turn.cache_hit_rate, turn.ideal_cache_hit_rate];
+            let figures = figures.map(|value| cell(value.map(figure)));
+            [result.job.clone()].into_iter().chain(counts).chain(figures).collect()
+        }));
+    }
+    if rows.len() == 1 {
+        return String::new();
+    }
+    format!("\nBy turn, up to turn {MAX_TURNS}:\n\n{}", markdown_table("<>>>>>>", &rows))
 }
 
 fn heading(metric: Metric) -> String {
@@ -106,10 +158,12 @@ fn verdict_cell(result: &JobResult, comparisons: &[Comparison]) -> String {
     }
 }
 
-/// Lists why a result is void, why it failed, and its warnings.
-fn caveats(result: &JobResult) -> String {
+/// Lists why a result is void, why it failed, its warnings, and the notes on its verdict.
+fn caveats(result: &JobResult, comparisons: &[Comparison]) -> String {
+    let comparison = comparisons.iter().find(|comparison| comparison.candidate.job == result.job);
+    let notes = comparison.into_iter().flat_map(|comparison| &comparison.notes);
     let warnings = result.warnings.iter().map(|warning| &warning.message);
-    let caveats = result.void.iter().chain(&result.reason).chain(warnings);
+    let caveats = result.void.iter().chain(&result.reason).chain(warnings).chain(notes);
     caveats.map(|caveat| format!("- {}: {}\n", result.job, markdown_text(caveat))).collect()
 }
 

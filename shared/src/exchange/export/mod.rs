@@ -1,15 +1,23 @@
-//! Writes results as CSV and Markdown.
+//! Writes results as tables of typed rows, as CSV and as Markdown.
 
+mod comment;
 mod csv;
 mod markdown;
+mod requests;
+mod row;
+mod summaries;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 
 pub use self::{
-    csv::{request_row, requests_header, summary_csv},
+    comment::{comparison_comment, gate_comment},
+    csv::{csv_header, csv_line},
     markdown::{markdown, markdown_table, markdown_text},
+    requests::{request_columns, request_row},
+    row::{Cell, Row},
+    summaries::Summaries,
 };
 use crate::results::{metrics::Metric, result::JobResult};
 

@@ -9,6 +9,7 @@ use crate::{
         stats::Distribution,
         warning::{Code, Warning},
     },
+    exchange::import,
     fixtures,
     results::{
         metrics::Figure,
@@ -25,6 +26,16 @@ fn results() -> [JobResult; 2] {
     later.metrics.insert(Metric::read("wait_ms").unwrap(), waits);
     later.warnings = vec![Warning::new(Code::read("loud_fan").unwrap(), "the fan was loud", "")];
     [later, fixtures::decoding("r-2", &[8.0], |_| ())]
+}
+
+fn summary_csv(results: &[JobResult]) -> String {
+    let summaries = Summaries::of(results);
+    let lines: String = results.iter().map(|result| csv_line(summaries.row(result))).collect();
+    csv_header(&summaries.columns()) + &lines
+}
+
+fn request_csv(result: &JobResult, sample: &Sample) -> String {
+    csv_header(&request_columns()) + &csv_line(request_row(result, 1, sample))
 }
 
 /// Fails if a row is not as long as the header.
@@ -60,8 +71,7 @@ fn a_summary_tells_two_servers_apart() {
 #[test]
 fn a_request_row_has_an_unknown_error_kind() {
     let sample = Sample { error_kind: ErrorKind::read("melted").ok(), ..Sample::default() };
-    let row = request_row(&results()[0], &fixtures::workload(), 1, &sample);
-    assert_eq!(rows(&(requests_header() + &row))[0]["error_kind"], "melted");
+    assert_eq!(rows(&request_csv(&results()[0], &sample))[0]["error_kind"], "melted");
 }
 
 #[test]
@@ -83,7 +93,37 @@ fn drafts_are_in_the_summary_and_in_a_request_s_row() {
 
     let mut sample = Sample::default();
     drafts(&mut sample);
-    let row = request_row(&results[0], &fixtures::workload(), 1, &sample);
-    let row = rows(&(requests_header() + &row)).remove(0);
+    let row = rows(&request_csv(&results[0], &sample)).remove(0);
     assert_eq!([&row["draft_tokens"], &row["accepted_draft_tokens"]], ["8", "2"]);
+}
+
+#[test]
+fn a_name_is_never_a_formula_and_a_summary_reads_back() {
+    let result = JobResult {
+        model: "=1+1;@x, \"y\"".into(),
+        agent: "-a".into(),
+        ..fixtures::decoding("r-1", &[8.0, 8.0], |_| ())
+    };
+    let csv = summary_csv(std::slice::from_ref(&result));
+    assert!(csv.contains(r#",'-a,"#) && csv.contains(r#","'=1+1;'@x, ""y""","#), "{csv}");
+    let back = import::read(csv.as_bytes(), "file", &Default::default()).unwrap().remove(0);
+    assert_eq!(
+        (&back.agent, back.tokens.output, back.headline(Metric::Decode)),
+        (&result.agent, Some(22), Some(8.0))
+    );
+}
+
+#[test]
+fn a_price_is_exported_and_is_no_setting_of_a_summary_that_is_read_back() {
+    let results = [JobResult {
+        price_per_hour: Some(2.5),
+        cost_per_million_tokens: Some(86.8),
+        ..fixtures::decoding("r-1", &[8.0], |_| ())
+    }];
+    let csv = summary_csv(&results);
+    let row = rows(&csv).remove(0);
+    assert_eq!([&row["price_per_hour"], &row["cost_per_million_tokens"]], ["2.5", "86.8"]);
+    assert!(markdown("run", &results, &[]).contains("| 2.5 | 86.8 |"));
+    let back = import::read(csv.as_bytes(), "file", &Default::default()).unwrap().remove(0);
+    assert_eq!(Vec::from_iter(back.imported.unwrap().settings.into_keys()), ["engine_label"]);
 }

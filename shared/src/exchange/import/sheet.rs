@@ -21,6 +21,9 @@ use crate::{
 const FACTS: &str = "run job agent device hardware model quantization model_sha256 engine version \
     settings workload workload_digest concurrency status reason void measured_at measured_by rounds \
     completed failed input_tokens output_tokens cached_tokens warnings";
+/// Regatta's own summary, which `workload_digest` identifies, has these columns. A cost differs from
+/// run to run, so as a setting it would give each row a history of its own.
+const COSTS: [&str; 2] = ["price_per_hour", "cost_per_million_tokens"];
 const STATISTICS: &[&str] = &["mean", "p50", "p90", "p95", "p99"];
 
 pub(super) const CSV: Layout = Layout {
@@ -70,7 +73,12 @@ impl<'a> Columns<'a> {
     fn of(table: &'a Table) -> Result<Self, Invalid> {
         let header = &table.header[..];
         let is_metric: Vec<_> = header.iter().map(|name| metric_of(name).is_some()).collect();
-        let is_fact = |name: &str| name.is_empty() || FACTS.split(' ').any(|fact| fact == name);
+        let is_summary = header.iter().any(|name| name == "workload_digest");
+        let is_fact = |name: &str| {
+            name.is_empty()
+                || FACTS.split(' ').any(|fact| fact == name)
+                || is_summary && COSTS.contains(&name)
+        };
         let names = header.iter().map(String::as_str);
         let settings: Vec<_> =
             names.filter(|name| !is_fact(name) && metric_of(name).is_none()).collect();

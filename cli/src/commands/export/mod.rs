@@ -1,5 +1,7 @@
 //! `regatta export`: writes runs in another format.
 
+mod tables;
+
 use std::{
     collections::BTreeSet,
     fs::{File, Permissions},
@@ -13,12 +15,14 @@ use clap::builder::ArgPredicate;
 use flate2::{Compression, write::GzEncoder};
 use regatta_proto::v1;
 use regatta_shared::{
-    base::text::Invalid,
+    base::text::{Invalid, counted},
     compare::Comparison,
     exchange::export,
-    results::{filter, result::JobResult, sample::Sample},
+    queue::{run_filter::RunFilter, run_state::RunSummary},
+    results::{filter, result::JobResult},
 };
 
+use self::tables::Encoding;
 use super::{compare::Where, publish, runs, show::Report};
 use crate::{
     render::{self, ReaderGone},
@@ -30,12 +34,13 @@ use crate::{
 #[command(after_help = "Examples:
   regatta export latest --output report.html
   regatta export --all --format csv > results.csv
+  regatta export --all --output results.parquet
   regatta export --all --output lab.jsonl.gz")]
 pub(super) struct Args {
-    /// A run's id, a prefix of the id, or `latest`. A CSV file or an archive may hold several runs
+    /// A run's id, a prefix of the id, or `latest`. A table or an archive may hold several runs
     #[arg(value_name = "RUN", required_unless_present = "all")]
     runs: Vec<String>,
-    /// Export every run. Needs --format csv, csv-requests or archive
+    /// Export every run. Needs a format of CSV or Parquet, or an archive
     #[arg(long, conflicts_with = "runs")]
     all: bool,
     /// The format. With --output, the default follows the file's name
@@ -59,6 +64,10 @@ enum ExportFormat {
     Csv,
     /// A row for each request
     CsvRequests,
+    /// The same table as csv, with typed columns
+    Parquet,
+    /// The same table as csv-requests, with typed columns
+    ParquetRequests,
     /// The same as `regatta show --json`
     Json,
     /// Tables in Markdown
@@ -78,22 +87,32 @@ impl ExportFormat {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         match name.rsplit_once('.').unwrap_or_default() {
             (_, "csv") => Ok(Self::Csv),
+            (_, "parquet") => Ok(Self::Parquet),
             (_, "md" | "markdown") => Ok(Self::Md),
             (_, "html" | "htm") => Ok(Self::Html),
             (stem, "gz") if stem.ends_with(".jsonl") => Ok(Self::Archive),
-            (_, "gz" | "zip" | "tsv" | "xls" | "xlsx" | "ods" | "parquet" | "pdf") => {
-                Err(Invalid(format!(
-                    "no format goes with the name {}; give --format, or end the name in .csv, \
-                     .json, .md, .html or .jsonl.gz",
-                    path.display()
-                )))
-            }
+            (_, "gz" | "zip" | "tsv" | "xls" | "xlsx" | "ods" | "pdf") => Err(Invalid(format!(
+                "no format goes with the name {}; give --format, or end the name in .csv, \
+                     .parquet, .json, .md, .html or .jsonl.gz",
+                path.display()
+            ))),
             _ => Ok(Self::Json),
         }
     }
 
     fn holds_several_runs(self) -> bool {
-        matches!(self, Self::Csv | Self::CsvRequests | Self::Archive)
+        matches!(self, Self::Csv | Self::CsvRequests) || self.is_binary()
+    }
+
+    fn is_binary(self) -> bool {
+        matches!(self, Self::Parquet | Self::ParquetRequests | Self::Archive)
+    }
+
+    fn encoding(self) -> Encoding {
+        match self {
+            Self::Parquet | Self::ParquetRequests => Encoding::Parquet,
+            _ => Encoding::Csv,
+        }
     }
 }
 
@@ -105,7 +124,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let is_archive = format == ExportFormat::Archive;
     ensure!(
         format.holds_several_runs() || args.runs.len() == 1,
-        Invalid::new("only --format csv, csv-requests and archive take several runs")
+        Invalid::new("only CSV, Parquet and archives take several runs")
     );
     ensure!(
         !is_archive || args.only.filters.is_empty(),
@@ -114,8 +133,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let session = Session::open(&args.fleet).await?;
     let Some(path) = &args.output else {
         ensure!(
-            !(is_archive && io::stdout().is_terminal()),
-            Invalid::new("an archive is not text; give --output FILE")
+            !(format.is_binary() && io::stdout().is_terminal()),
+            Invalid::new("that format is not text; give --output FILE")
         );
         return args.write(&session, format, io::stdout()).await.map_err(ReaderGone::mark);
     };
@@ -137,16 +156,22 @@ impl Args {
         &self,
         session: &Session,
         format: ExportFormat,
-        out: impl Write,
+        out: impl Write + Send,
     ) -> anyhow::Result<()> {
         let mut out = BufWriter::new(out);
         match format {
-            ExportFormat::Archive => write_archive(session, self.runs.clone(), &mut out).await?,
-            ExportFormat::Csv => {
-                write!(out, "{}", export::summary_csv(&self.results(session).await?))?;
+            ExportFormat::Archive => {
+                write_archive(session, self.runs.clone(), &mut out).await?;
+                if let Some(dropped) = describe_dropped(&self.summaries(session).await?) {
+                    render::note(&format!("warning: {dropped}, so the archive lacks them too"));
+                }
             }
-            ExportFormat::CsvRequests => {
-                write_requests(session, &self.results(session).await?, &mut out).await?;
+            ExportFormat::Csv | ExportFormat::Parquet => {
+                tables::write_results(&self.results(session).await?, format.encoding(), &mut out)?;
+            }
+            ExportFormat::CsvRequests | ExportFormat::ParquetRequests => {
+                let results = self.results_with_samples(session).await?;
+                tables::write_requests(session, &results, format.encoding(), &mut out).await?;
             }
             ExportFormat::Localmaxxing => {
                 let payload = self.facts.payload(&self.results(session).await?)?;
@@ -171,22 +196,49 @@ impl Args {
         Ok(out.flush()?)
     }
 
-    /// The chosen results of all the runs. With `--all`, the oldest run comes first.
-    async fn results(&self, session: &Session) -> anyhow::Result<Vec<JobResult>> {
-        let mut names = self.runs.clone();
+    /// The runs that were named. With `--all`, every run, and the oldest comes first.
+    async fn summaries(&self, session: &Session) -> anyhow::Result<Vec<RunSummary>> {
         if self.all {
-            let newest_first = runs::list(session, &Default::default(), u32::MAX).await?;
-            names.extend(newest_first.into_iter().rev().map(|summary| summary.run));
+            let newest_first = runs::list(session, &RunFilter::default(), u32::MAX).await?;
+            return Ok(newest_first.into_iter().rev().collect());
+        }
+        let mut summaries = Vec::new();
+        for run in &self.runs {
+            let request = v1::GetRunRequest { run: run.clone(), ..Default::default() };
+            let summary = read(session.call(session.runs().get_run(request)).await?.summary)?;
+            summaries.push(summary);
         }
         let mut seen = BTreeSet::new();
+        summaries.retain(|summary: &RunSummary| seen.insert(summary.run.clone()));
+        Ok(summaries)
+    }
+
+    /// The chosen results of these runs.
+    async fn results_of(
+        &self,
+        session: &Session,
+        runs: &[RunSummary],
+    ) -> anyhow::Result<Vec<JobResult>> {
         let mut results = Vec::new();
-        for name in names {
-            let run = session.run(&name).await?;
-            if seen.insert(run.summary.run) {
-                results.extend(run.results);
-            }
+        for summary in runs {
+            results.extend(session.run(&summary.run).await?.results);
         }
         Ok(filter::apply(&self.only.filters, results)?)
+    }
+
+    async fn results(&self, session: &Session) -> anyhow::Result<Vec<JobResult>> {
+        self.results_of(session, &self.summaries(session).await?).await
+    }
+
+    /// A run that was named must have its samples. `--all` leaves out the runs that do not.
+    async fn results_with_samples(&self, session: &Session) -> anyhow::Result<Vec<JobResult>> {
+        let mut runs = self.summaries(session).await?;
+        if let Some(dropped) = describe_dropped(&runs) {
+            ensure!(self.all, Invalid(format!("{dropped}, so only results can be exported")));
+            render::note(&format!("warning: {dropped}, so those requests are left out"));
+        }
+        runs.retain(|run| run.samples_dropped_ms.is_none());
+        self.results_of(session, &runs).await
     }
 
     /// The only run, with its chosen results and their comparisons.
@@ -205,37 +257,15 @@ impl Args {
     }
 }
 
-async fn write_requests(
-    session: &Session,
-    results: &[JobResult],
-    out: &mut impl Write,
-) -> anyhow::Result<()> {
-    for result in results {
-        // A row needs the workload's spec, which is absent if this release cannot read it.
-        if result.rounds > 0 && result.workload_spec.is_none() && result.imported.is_none() {
-            render::note(&render::safe(&format!(
-                "warning: the requests of job {} are left out, because this release of Regatta \
-                 does not know the workload; upgrade, or use `regatta show --samples`",
-                result.job
-            )));
-        }
-    }
-    out.write_all(export::requests_header().as_bytes())?;
-    for of_run in results.chunk_by(|left, right| left.run == right.run) {
-        let request = v1::ReadSamplesRequest { run: of_run[0].run.clone(), job: None };
-        let mut batches = session.call(session.runs().read_samples(request)).await?;
-        while let Some(batch) = session.next(&mut batches).await? {
-            if let Some(result) = of_run.iter().find(|result| result.job == batch.job)
-                && let Some(workload) = &result.workload_spec
-            {
-                for sample in read::<Vec<Sample>, _>(batch.samples)? {
-                    let row = export::request_row(result, workload, batch.round, &sample);
-                    out.write_all(row.as_bytes())?;
-                }
-            }
-        }
-    }
-    Ok(())
+/// Says which of the runs have lost their samples to the retention, if any have.
+fn describe_dropped(runs: &[RunSummary]) -> Option<String> {
+    let dropped: Vec<_> = runs.iter().filter(|run| run.samples_dropped_ms.is_some()).collect();
+    let which = match dropped[..] {
+        [] => return None,
+        [only] => format!("run {}", only.run),
+        [first, ..] => format!("{}, such as {},", counted(dropped.len(), "run"), first.run),
+    };
+    Some(format!("the raw samples of {which} were dropped"))
 }
 
 async fn write_archive(
