@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Comparison, Options, Side};
 use crate::{
-    base::stats::Interval,
+    base::{stats::Interval, text::pattern},
     results::{metrics::Metric, result::JobResult},
 };
 
@@ -72,7 +72,7 @@ fn why_set_aside(result: &JobResult) -> Option<String> {
 }
 
 /// What changed in the set-up between two results, such as "driver 570 to 580".
-fn changes(before: &JobResult, after: &JobResult) -> Vec<String> {
+pub(super) fn changes(before: &JobResult, after: &JobResult) -> Vec<String> {
     type Fact = fn(&JobResult) -> Option<String>;
     let facts: [(&str, Fact); 6] = [
         ("engine", |result| result.version().map(str::to_owned)),
@@ -84,16 +84,26 @@ fn changes(before: &JobResult, after: &JobResult) -> Vec<String> {
     ];
     let mut changes = Vec::new();
     for (name, fact) in facts {
-        // A new version is always a new build, so the version alone is listed.
-        if name == "build" && before.version() != after.version() {
-            continue;
-        }
-        match (fact(before), fact(after)) {
-            (Some(old), Some(new)) if old != new => changes.push(format!("{name} {old} to {new}")),
-            _ => {}
+        let (Some(old), Some(new)) = (fact(before), fact(after)) else { continue };
+        // Two versions of one package need no second mention.
+        let is_new_version = name == "build"
+            && before.version() != after.version()
+            && is_package(&old)
+            && is_package(&new);
+        if old != new && !is_new_version {
+            changes.push(format!("{name} {} to {}", short_hashes(&old), short_hashes(&new)));
         }
     }
     changes
+}
+
+/// A build from an archive or an image names its digest, and one from source its commit.
+fn is_package(build: &str) -> bool {
+    !build.contains("sha256:") && !build.contains('@')
+}
+
+fn short_hashes(text: &str) -> String {
+    pattern!("([0-9a-f]{9})[0-9a-f]{31,}").replace_all(text, "$1").into_owned()
 }
 
 fn driver(result: &JobResult) -> Option<String> {
@@ -118,6 +128,17 @@ mod tests {
         let gpu = Accelerator { driver: Some(driver.into()), ..Default::default() };
         result.hardware.as_mut().unwrap().accelerators.push(gpu);
         result
+    }
+
+    #[test]
+    fn a_new_version_from_another_place_is_also_a_change_of_build() {
+        let [mut before, mut after] = ["1", "2"].map(|version| result("a", version, "570", 9.0, 0));
+        before.engine_facts.as_mut().unwrap().build = "1 cpu".into();
+        after.engine_facts.as_mut().unwrap().build = "2 cpu".into();
+        assert_eq!(changes(&before, &after), ["engine 1 to 2"]);
+        after.engine_facts.as_mut().unwrap().build = format!("b2, sha256:{}", "a".repeat(64));
+        let expected = ["engine 1 to 2", "build 1 cpu to b2, sha256:aaaaaaaaa"];
+        assert_eq!(changes(&before, &after), expected);
     }
 
     #[test]
