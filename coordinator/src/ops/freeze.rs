@@ -1,4 +1,4 @@
-//! Freezes plans for remote clients.
+//! Freezes plans for remote clients, and resolves the plans of schedules again.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use regatta_shared::{
 use regatta_sources::{
     Cache,
     catalog::Catalog,
-    freeze::{Freezer, Mode, describe_mistake},
+    freeze::{Freezer, Mode, Refreshed, describe_mistake},
     progress::Reporter,
 };
 use tempfile::TempDir;
@@ -23,6 +23,8 @@ use crate::error::{Error, Result, invalid};
 /// Each plan may download gigabytes of data sets.
 const MAX_PLANS_AT_ONCE: usize = 2;
 const MAX_MINUTES: u64 = 10;
+/// Less than the 2 minutes for which the CLI waits.
+const MAX_REFRESH_SECONDS: u64 = 100;
 const BUFFER_BYTES: usize = 256 << 10;
 /// The name of a run whose plan has no `name`.
 const DEFAULT_NAME: &str = "plan";
@@ -50,18 +52,51 @@ impl PlanFreezer {
                 "the coordinator is already freezing {MAX_PLANS_AT_ONCE} plans; try again later"
             ))
         })?;
-        let freezing = timeout(Duration::from_secs(60 * MAX_MINUTES), self.try_freeze(plan_text));
+        let freezing = self.within_allowed_hosts(self.try_freeze(plan_text));
+        let freezing = timeout(Duration::from_secs(60 * MAX_MINUTES), freezing);
         let outcome = freezing.await.with_context(|| {
             format!("freezing took over {MAX_MINUTES} minutes; submit the plan with `regatta run`")
         });
         outcome.flatten().map_err(|error| classify(error, plan_text))
     }
 
+    /// Resolves again what the spec's plan names as `latest` or by a branch.
+    pub(crate) async fn refresh(&self, spec: RunSpec) -> Result<Refreshed> {
+        // A program may build a spec without any plan.
+        if spec.plan.is_empty() {
+            return Ok(Refreshed { spec, can_move: false, notices: Vec::new() });
+        }
+        let plan_text = spec.plan.clone();
+        let refreshing = self.within_allowed_hosts(self.try_refresh(spec));
+        let outcome = timeout(Duration::from_secs(MAX_REFRESH_SECONDS), refreshing).await;
+        let outcome = outcome
+            .with_context(|| format!("resolving the plan took over {MAX_REFRESH_SECONDS} s"));
+        outcome.flatten().map_err(|error| classify(error, &plan_text))
+    }
+
+    async fn within_allowed_hosts<T>(&self, work: impl Future<Output = T>) -> T {
+        self.coordinator.fleet_settings.allowed_hosts.enforce(Box::pin(work)).await
+    }
+
+    async fn try_refresh(&self, spec: RunSpec) -> anyhow::Result<Refreshed> {
+        let _permit = self.permits.acquire().await?;
+        let plan = Plan::parse(&spec.plan, &self.catalog.kinds())?;
+        let downloads = self.download_folder()?;
+        let cache = Cache::open(downloads.path())?;
+        let progress = Reporter::default();
+        let freezer = Freezer::new(Mode::Coordinator, &cache, &*self.catalog, &progress)?;
+        freezer.refresh(plan, spec).await
+    }
+
+    /// Downloads are deleted after each plan, so that they cannot fill the coordinator's disk.
+    fn download_folder(&self) -> std::io::Result<TempDir> {
+        TempDir::with_prefix_in("freezing-", &self.coordinator.home)
+    }
+
     async fn try_freeze(&self, plan_text: &str) -> anyhow::Result<FrozenPlan> {
         let plan_text = &plan::read_text(plan_text.as_bytes())?;
         let plan = Plan::parse(plan_text, &self.catalog.kinds())?;
-        // Downloads are deleted after each plan, so that they cannot fill the coordinator's disk.
-        let downloads = TempDir::with_prefix_in("freezing-", &self.coordinator.home)?;
+        let downloads = self.download_folder()?;
         let cache = Cache::open(downloads.path())?;
         let progress = Reporter::default();
         let freezer = Freezer::new(Mode::Coordinator, &cache, &*self.catalog, &progress)?;
