@@ -1,5 +1,5 @@
 //! Stores files by digest, within a quota. To make room, it evicts the least recently used files
-//! that no open run needs.
+//! that no open run and no schedule needs.
 
 use std::{
     io::{ErrorKind, SeekFrom},
@@ -155,7 +155,11 @@ impl Upload<'_> {
 
 #[cfg(test)]
 mod tests {
-    use regatta_shared::{fixtures, spec::workload::Prompts};
+    use regatta_shared::{
+        fixtures,
+        schedule::{Settings, Timing},
+        spec::workload::Prompts,
+    };
 
     use super::*;
 
@@ -188,5 +192,24 @@ mod tests {
 
         assert!(matches!(put(&artifacts, "a", "b").await, Err(Error::Invalid(_))));
         assert_eq!(std::fs::read_dir(&artifacts.folder).unwrap().count(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_schedule_keeps_its_files_until_it_is_removed() {
+        let home = tempfile::tempdir().unwrap();
+        let store = Store::open(None, home.path()).await.unwrap();
+        let opened = Artifacts::open(home.path().join("a"), 6, store.clone()).unwrap();
+        let artifacts = Artifacts { grace: Duration::ZERO, ..opened };
+        let mut spec = fixtures::spec();
+        spec.workloads[0].prompts = Prompts::Listed(Digest::of("kept"));
+        put(&artifacts, "kept", "kept").await.unwrap();
+        let timing = Timing { every_seconds: Some(60), ..Timing::default() };
+        let settings = Settings { name: "night".into(), timing, ..Settings::default() };
+        store.add_schedule(&settings, &spec).await.unwrap();
+
+        assert!(matches!(put(&artifacts, "next", "next").await, Err(Error::Full(_))));
+        store.remove_schedule("night").await.unwrap();
+        put(&artifacts, "next", "next").await.unwrap();
+        assert!(!artifacts.has(Digest::of("kept")).await.unwrap());
     }
 }

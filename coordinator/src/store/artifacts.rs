@@ -47,8 +47,8 @@ impl Store {
         .number("total")
     }
 
-    /// The artifacts that no open run needs and that have been unused for `grace`, with their sizes.
-    /// The least recently used comes first.
+    /// The artifacts that no open run or schedule needs and that have been unused for `grace`, with
+    /// their sizes. The least recently used comes first.
     pub(crate) async fn spare_artifacts(&self, grace: Duration) -> Result<Vec<(Digest, u64)>> {
         let rows = self
             .sql(
@@ -56,6 +56,7 @@ impl Store {
                  WHERE used_ms <= {now} - $1 AND NOT EXISTS (
                     SELECT 1 FROM run_artifacts r JOIN jobs j ON j.run = r.run
                     WHERE r.digest = a.digest AND j.status IN ('queued', 'running'))
+                    AND NOT EXISTS (SELECT 1 FROM schedule_artifacts WHERE digest = a.digest)
                  ORDER BY used_ms",
             )
             .bind(bigint(grace.as_millis()))
