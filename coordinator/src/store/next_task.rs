@@ -31,8 +31,9 @@ enum Preparations {
 }
 
 impl Store {
-    /// Returns the agent's next task: from the oldest run that has one, in that run's order. Rounds
-    /// wait for all the preparations that the agent needs, so that the rounds stay interleaved.
+    /// Returns the agent's next task: from the oldest run that has one, in that run's order. A
+    /// person's run goes ahead of every scheduled run. Rounds wait for all the preparations that the
+    /// agent needs, so that the rounds stay interleaved.
     pub(super) async fn next_task(
         &self,
         db: &mut AnyConnection,
@@ -40,24 +41,36 @@ impl Store {
     ) -> Result<Option<QueuedTask>> {
         let mut after_ms = i64::MIN;
         let mut after_run = String::new();
+        let mut first_scheduled = None;
         loop {
             // No task has the number `$4`, so the seek lands on the first round of the next run.
             let query = self.sql(
-                "SELECT run, number, job, round, device, attempts, queued_ms FROM tasks
+                "SELECT run, number, job, round, device, attempts, queued_ms,
+                    (SELECT schedule FROM scheduled_runs WHERE run = t.run) AS schedule
+                 FROM tasks t
                  WHERE state = 'queued' AND agent = $1 AND (queued_ms, run, number) > ($2, $3, $4)
                  ORDER BY queued_ms, run, number LIMIT 1",
             );
             let query = query.bind(agent).bind(after_ms).bind(&after_run).bind(i64::MAX);
-            let Some(row) = query.fetch_optional(&mut *db).await? else { return Ok(None) };
+            let Some(row) = query.fetch_optional(&mut *db).await? else {
+                return Ok(first_scheduled);
+            };
             let round = QueuedTask::from_row(&row)?;
-            match self.preparations_for(db, agent, &round.run).await? {
-                Preparations::Done => return Ok(Some(round)),
-                Preparations::Queued(preparation) => return Ok(Some(preparation)),
-                Preparations::Running => {
-                    after_ms = row.number("queued_ms")?;
-                    after_run = round.run;
-                }
+            after_ms = row.number("queued_ms")?;
+            after_run.clone_from(&round.run);
+            let is_scheduled = row.maybe_text("schedule")?.is_some();
+            if is_scheduled && first_scheduled.is_some() {
+                continue;
             }
+            let task = match self.preparations_for(db, agent, &round.run).await? {
+                Preparations::Done => round,
+                Preparations::Queued(preparation) => preparation,
+                Preparations::Running => continue,
+            };
+            if !is_scheduled {
+                return Ok(Some(task));
+            }
+            first_scheduled = Some(task);
         }
     }
 
