@@ -132,7 +132,8 @@ impl Scheduler {
             suspects.iter().filter_map(|result| all_jobs.get(result.number()).cloned()).collect();
         let mut spec = runs::confirming_spec(&store.spec(&ended.run).await?, &first_jobs)?;
         let agents = self.select_agents(&spec, i64::MAX).await?;
-        repeat::pin_builds(&mut spec, &first_jobs, &agents)?;
+        let first_results: Vec<JobResult> = suspects.iter().copied().cloned().collect();
+        repeat::pin_builds(&mut spec, &first_jobs, &first_results, &agents)?;
         jobs::expand(&spec, &Vec::from_iter(&agents))?;
         Ok(ScheduledRun { spec, agents, note: None })
     }
