@@ -28,6 +28,10 @@ pub(crate) async fn upload(session: &Session, frozen: &Frozen) -> anyhow::Result
     for warning in warnings {
         render::note(render::paragraph("warning: ", &warning).trim_end());
     }
+    upload_files(session, frozen).await
+}
+
+pub(crate) async fn upload_files(session: &Session, frozen: &Frozen) -> anyhow::Result<()> {
     for (digest, path) in &frozen.files {
         // The local agent reads a model from the user's own file.
         if session.is_local() && frozen.spec.model_artifacts().any(|model| model == *digest) {

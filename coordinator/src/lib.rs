@@ -12,5 +12,7 @@ mod store;
 pub use self::{
     api::{server::Certificate, web},
     error::next_disk_failure,
-    ops::{Config, Coordinator, DEFAULT_QUOTA_BYTES, authority::ServerIdentity},
+    ops::{
+        Config, Coordinator, DEFAULT_QUOTA_BYTES, FleetSettings, Webhook, authority::ServerIdentity,
+    },
 };

@@ -12,6 +12,7 @@ pub mod fleet;
 pub mod plan;
 pub mod queue;
 pub mod results;
+pub mod schedule;
 pub mod spec;
 pub mod study;
 pub mod wire;

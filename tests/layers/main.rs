@@ -14,7 +14,10 @@ use self::imports::Import;
 
 /// Each crate's source folder, and its layers. A module imports only those listed before it.
 const CRATES: [(&str, &str); 8] = [
-    ("shared/src", "base fleet spec plan results queue compare study doctor exchange wire"),
+    (
+        "shared/src",
+        "base fleet spec plan results queue compare study schedule doctor exchange wire",
+    ),
     ("shared/client/src", ""),
     ("shared/sources/src", ""),
     ("agent/src", "policy process monitor executor builds engines prompts attempt link"),

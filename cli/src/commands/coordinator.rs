@@ -8,12 +8,15 @@ use std::{
 
 use anyhow::Context as _;
 use regatta_agent::EngineCatalog;
-use regatta_coordinator::{Certificate, Config, Coordinator, DEFAULT_QUOTA_BYTES, ServerIdentity};
+use regatta_coordinator::{
+    Certificate, Config, Coordinator, DEFAULT_QUOTA_BYTES, FleetSettings, ServerIdentity, Webhook,
+};
 use regatta_shared::{
     base::text::{Invalid, shell_word},
     fleet::token::Role,
+    schedule::parse_period,
 };
-use regatta_sources::Cache;
+use regatta_sources::{Cache, hosts::AllowedHosts};
 use tokio::net::{TcpListener, lookup_host};
 
 use crate::{places, render, signals};
@@ -48,7 +51,38 @@ pub(super) struct Args {
     #[arg(long, requires = "tls_cert", value_name = "FILE")]
     tls_key: Option<PathBuf>,
     #[command(flatten)]
+    fleet: FleetFlags,
+    #[command(flatten)]
     database: Database,
+}
+
+#[derive(clap::Args)]
+struct FleetFlags {
+    /// Post each alert as JSON to this URL, such as a Slack webhook. The variable keeps it out of `ps`
+    #[arg(long, env = "REGATTA_NOTIFY", hide_env_values = true, value_name = "URL")]
+    notify: Option<String>,
+    /// Raise an alert when an agent has been offline for this long
+    #[arg(long, default_value = "10m", value_name = "TIME", value_parser = parse_period)]
+    gone_after: u64,
+    /// Let the coordinator look up a plan's `ref` in this git repository. A final * matches any suffix
+    #[arg(long = "allow-source", value_name = "URL")]
+    sources: Vec<String>,
+    /// Let the coordinator follow a redirect from the Hub, or its mirror, to this host
+    #[arg(long = "allow-redirect", value_name = "HOST[:PORT]")]
+    redirects: Vec<String>,
+}
+
+impl FleetFlags {
+    /// The URL is read here, because an error from clap would print it.
+    fn settings(self) -> anyhow::Result<FleetSettings> {
+        let Self { notify, gone_after, sources, redirects } = self;
+        let url = notify.filter(|url| !url.is_empty());
+        Ok(FleetSettings {
+            webhook: url.as_deref().map(Webhook::new).transpose()?,
+            gone_after: Some(Duration::from_secs(gone_after)),
+            allowed_hosts: AllowedHosts { sources, redirects },
+        })
+    }
 }
 
 #[derive(clap::Args)]
@@ -75,7 +109,9 @@ impl Database {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let Args { listen, quota_gib, artifacts, keep_samples, tls_cert, tls_key, database } = args;
+    let Args { listen, quota_gib, artifacts, keep_samples, tls_cert, tls_key, fleet, database } =
+        args;
+    let settings = fleet.settings()?;
     if quota_gib.is_nan() || quota_gib <= 0.0 {
         return Err(Invalid::new("--quota-gib must be above 0").into());
     }
@@ -84,7 +120,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         .map_err(|error| Invalid(format!("--listen {listen} is not HOST:PORT: {error}")))?;
     let addresses: Vec<_> = addresses.collect();
     let coordinator = database.open(artifacts, (quota_gib * GIB) as u64).await?;
-    let coordinator = coordinator.keeping_samples_for(keep_samples);
+    let coordinator = coordinator.keeping_samples_for(keep_samples).with_fleet_settings(settings);
     let listener = TcpListener::bind(&addresses[..])
         .await
         .with_context(|| format!("cannot listen on {listen}"))?;

@@ -2,6 +2,7 @@
 
 mod agent;
 mod agents;
+mod alerts;
 mod baseline;
 mod bench;
 mod cache;
@@ -35,6 +36,7 @@ mod rerun;
 mod retry;
 mod run;
 mod runs;
+mod schedule;
 mod show;
 mod studies;
 mod tag;
@@ -91,6 +93,14 @@ enum Command {
     Studies(studies::Args),
     /// Show the results of a run's cases over time
     History(history::Args),
+    /// Run plans by the clock, on a fleet
+    #[command(
+        subcommand,
+        after_help = "Example: regatta schedule add plan.toml --name nightly --cron '0 2 * * *'"
+    )]
+    Schedule(schedule::Command),
+    /// List or acknowledge regressions, failed scheduled runs and machines that are gone
+    Alerts(alerts::Args),
     /// Set or list baselines, the results that later runs must match
     Baseline(baseline::Args),
     /// Set, list or remove the hourly prices of machines and endpoints
@@ -178,6 +188,8 @@ impl Cli {
             Command::Gate(args) => return gate::run(args).await,
             Command::Import(args) => return import::run(args).await,
             Command::Doctor(args) => return doctor::run(args).await,
+            Command::Schedule(command) => return schedule::run(command).await,
+            Command::Alerts(args) => alerts::run(args).await,
             Command::Baseline(args) => baseline::run(args).await,
             Command::Dashboard(args) => dashboard::run(args).await,
             Command::Export(args) => export::run(args).await,

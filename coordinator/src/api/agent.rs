@@ -64,7 +64,8 @@ impl AgentService for Coordinator {
         let request = request.into_inner();
         let attempt: String = read(request.attempt)?;
         let spec = self.spec_of_attempt(&agent, &attempt).await?;
-        let mut relay = Relay::open(&spec, &request.url, request.offset).await?;
+        let opening = Relay::open(&spec, &request.url, request.offset);
+        let mut relay = self.fleet_settings.allowed_hosts.enforce(opening).await?;
         stream(caller, |outbox| async move {
             while let Some(data) = relay.next().await? {
                 outbox.send(v1::RelayFileResponse { data }).await?;

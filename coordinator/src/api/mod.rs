@@ -2,6 +2,7 @@
 //! the answer back.
 
 mod agent;
+mod alert;
 mod artifact;
 pub(crate) mod auth;
 mod capacity;
@@ -17,6 +18,7 @@ mod price;
 mod relay;
 mod result;
 mod run;
+mod schedule;
 pub(crate) mod server;
 mod status;
 mod study;
@@ -26,11 +28,12 @@ pub mod web;
 use std::time::Duration;
 
 use regatta_proto::v1::{
-    self, agent_service_server::AgentServiceServer, artifact_service_server::ArtifactServiceServer,
-    capacity_service_server::CapacityServiceServer, exchange_service_server::ExchangeServiceServer,
-    fleet_service_server::FleetServiceServer, price_service_server::PriceServiceServer,
-    result_service_server::ResultServiceServer, run_service_server::RunServiceServer,
-    study_service_server::StudyServiceServer, tuning_service_server::TuningServiceServer,
+    self, agent_service_server::AgentServiceServer, alert_service_server::AlertServiceServer,
+    artifact_service_server::ArtifactServiceServer, capacity_service_server::CapacityServiceServer,
+    exchange_service_server::ExchangeServiceServer, fleet_service_server::FleetServiceServer,
+    price_service_server::PriceServiceServer, result_service_server::ResultServiceServer,
+    run_service_server::RunServiceServer, study_service_server::StudyServiceServer,
+    tuning_service_server::TuningServiceServer,
 };
 use regatta_shared::{
     base::version::{VERSION, series},
@@ -64,6 +67,7 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(AgentServiceServer::new(coordinator.clone()))
+        .add_service(AlertServiceServer::new(coordinator.clone()))
         .add_service(ArtifactServiceServer::new(coordinator.clone()))
         .add_service(
             ExchangeServiceServer::new(coordinator.clone())

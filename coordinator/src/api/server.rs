@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context as _;
 use axum::middleware;
 use futures_util::StreamExt as _;
-use regatta_proto::v1::plan_service_server::PlanServiceServer;
+use regatta_proto::v1::{
+    plan_service_server::PlanServiceServer, schedule_service_server::ScheduleServiceServer,
+};
 use regatta_sources::catalog::Catalog;
 use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -19,6 +21,7 @@ use crate::{
         Coordinator,
         authority::{Authority, ServerIdentity},
         freeze::PlanFreezer,
+        schedules::Scheduler,
     },
 };
 
@@ -53,7 +56,9 @@ impl Coordinator {
         let identity = Identity::from_pem(identity.chain_pem, identity.key_pem);
         let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT);
         let authenticator = Authenticator::new(self.clone());
+        let scheduler = Scheduler::new(self.clone(), catalog.clone());
         let calls = routes(&self)?
+            .add_service(ScheduleServiceServer::new(scheduler.clone()))
             .add_service(PlanServiceServer::new(PlanFreezer::new(self.clone(), catalog)))
             .into_axum_router()
             .layer(middleware::from_fn(old_clients::downgrade_replies));
@@ -72,7 +77,7 @@ impl Coordinator {
             let _ca_file = ca_file;
             tokio::select! {
                 ended = server => ended.context("the server stopped"),
-                never = background::run(&self) => never,
+                never = background::run_for_fleet(&scheduler) => never,
             }
         })
     }

@@ -1,6 +1,6 @@
 //! The handle that every operation starts from.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use regatta_shared::{
     fleet::token::{Role, Token, TokenInfo},
@@ -8,8 +8,8 @@ use regatta_shared::{
 };
 
 use super::{
-    artifacts::Artifacts, authority::Authority, folder::create_folder, links::Links,
-    revocation::Revocations,
+    artifacts::Artifacts, authority::Authority, fleet_settings::FleetSettings,
+    folder::create_folder, links::Links, revocation::Revocations,
 };
 use crate::{random, store::Store};
 
@@ -36,6 +36,7 @@ pub struct Coordinator {
     pub(crate) local_agent: Option<String>,
     /// How long raw samples are kept. By default, for ever.
     pub(crate) keep_samples: Option<Duration>,
+    pub(crate) fleet_settings: Arc<FleetSettings>,
 }
 
 impl Coordinator {
@@ -65,12 +66,17 @@ impl Coordinator {
             revocations: Revocations::default(),
             local_agent: None,
             keep_samples: None,
+            fleet_settings: Arc::default(),
         }
     }
 
     /// Has the coordinator drop the raw samples of runs that ended longer ago than `age`.
     pub fn keeping_samples_for(self, age: Option<Duration>) -> Self {
         Self { keep_samples: age, ..self }
+    }
+
+    pub fn with_fleet_settings(self, settings: FleetSettings) -> Self {
+        Self { fleet_settings: Arc::new(settings), ..self }
     }
 
     pub async fn create_token(

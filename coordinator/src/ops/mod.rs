@@ -8,6 +8,7 @@ pub(crate) mod authority;
 mod ca_file;
 mod compare;
 mod coordinator;
+mod fleet_settings;
 mod folder;
 pub(crate) mod freeze;
 mod gate;
@@ -20,8 +21,14 @@ mod prompts;
 mod ranking;
 mod repeat;
 pub(crate) mod revocation;
+pub(crate) mod schedules;
 mod study;
 mod submit;
+mod webhook;
 
-pub use self::coordinator::{Config, Coordinator, DEFAULT_QUOTA_BYTES};
 pub(crate) use self::{compare::Baselines, ranking::RankingQuery};
+pub use self::{
+    coordinator::{Config, Coordinator, DEFAULT_QUOTA_BYTES},
+    fleet_settings::FleetSettings,
+    webhook::Webhook,
+};

@@ -21,6 +21,8 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("keys", include_str!("../../migrations/0006_keys.sql")),
     ("drafts", include_str!("../../migrations/0007_drafts.sql")),
     ("sessions", include_str!("../../migrations/0008_sessions.sql")),
+    ("schedules", include_str!("../../migrations/0009_schedules.sql")),
+    ("alerts", include_str!("../../migrations/0010_alerts.sql")),
     ("prices", include_str!("../../migrations/0011_prices.sql")),
     ("housekeeping", include_str!("../../migrations/0013_housekeeping.sql")),
     ("job names", include_str!("../../migrations/0014_job_names.sql")),

@@ -53,7 +53,8 @@ impl Store {
         self.end_stuck_attempts(reachable_ms).await
     }
 
-    /// Fails the jobs whose agent has been offline or paused for as long as their run waits.
+    /// Fails the jobs whose agent has been offline or paused for as long as their run waits. For a
+    /// scheduled run, the wait starts only when the agent's hours begin.
     async fn give_up_on_absent_agents(&self, reachable_ms: i64) -> Result<()> {
         // The query finds one such run for each agent, and reads only the jobs of absent agents.
         // Giving up ends the agent's jobs in that run, so each pass finds other runs, or none.
@@ -65,7 +66,11 @@ impl Store {
                         WHERE agent = a.name AND status IN ('queued', 'running') AND (
                             SELECT 1 FROM runs WHERE id = j.run AND wait_ms <= $1
                                 AND opened_ms <= {now} - wait_ms
-                                AND a.available_ms <= {now} - wait_ms) = 1
+                                AND a.available_ms <= {now} - wait_ms
+                                AND COALESCE((
+                                    SELECT resumes_ms FROM agent_hours WHERE agent = a.name
+                                        AND (SELECT 1 FROM scheduled_runs WHERE run = j.run) = 1
+                                ), 0) <= {now} - wait_ms) = 1
                         LIMIT 1) AS run
                     FROM agents a WHERE link IS NULL OR available_ms <= {now} - $2) AS absent
                  WHERE run IS NOT NULL",

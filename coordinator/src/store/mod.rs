@@ -8,7 +8,9 @@
 //! are stale. So a statement that runs for every round reads one table through one index, and
 //! reaches other tables by scalar subqueries. A planner can reorder a join, but not a subquery.
 
+mod absences;
 mod agents;
+mod alerts;
 mod annotations;
 mod archive;
 mod artifacts;
@@ -23,6 +25,8 @@ mod deletion;
 mod derivation;
 mod dialect;
 mod faults;
+mod findings;
+mod firing;
 mod gauges;
 mod imports;
 mod job_names;
@@ -44,6 +48,7 @@ mod retention;
 mod run_list;
 mod runs;
 mod samples;
+mod schedules;
 mod settings;
 mod standings;
 mod studies;
@@ -70,8 +75,12 @@ use tokio::sync::broadcast;
 
 pub(crate) use self::{
     agents::SILENCE,
+    alerts::Delivery,
     archive::{Restore, Restored},
+    findings::{EndedRun, Findings},
+    firing::{Decision, ScheduledRun},
     looks::Next,
+    schedules::StoredSchedule,
     studies::{DueStudy, Effects, ReadyRun},
     submitters::on_behalf_of,
 };

@@ -14,6 +14,7 @@ pub mod prices;
 mod rank;
 pub mod ranking;
 mod ratio;
+pub mod regression;
 mod slow_build;
 #[cfg(test)]
 mod tests;

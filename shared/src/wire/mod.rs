@@ -12,6 +12,7 @@ mod fleet;
 mod queue;
 mod results;
 pub mod rpcs;
+mod schedule;
 mod spec;
 mod study;
 

@@ -31,6 +31,9 @@ impl Coordinator {
                 cancelled.push(attempt);
             }
         }
+        if has_new_inventory && let Some(resumes_ms) = agent.inventory.resumes_ms {
+            self.store.expect_agent(&agent.name, resumes_ms).await?;
+        }
         if !self.store.mark_seen(agent, link, has_new_inventory).await? {
             return Ok(Answer::Replaced);
         }

@@ -11,6 +11,7 @@ mod local_model;
 mod mode;
 mod model;
 mod prompts;
+mod refresh;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -28,7 +29,7 @@ use regatta_shared::{
 };
 use tempfile::TempDir;
 
-pub use self::mode::Mode;
+pub use self::{mode::Mode, refresh::Refreshed};
 use crate::{
     cache::Cache,
     catalog::Catalog,
