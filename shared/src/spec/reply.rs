@@ -1,4 +1,14 @@
-//! Separates a model's answer from its reasoning.
+//! A model's reply, as a grader sees it.
+
+use super::conversation::ToolCall;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reply<'a> {
+    pub text: &'a str,
+    pub tool_calls: &'a [ToolCall],
+    /// Whether the reply reached `max_tokens`.
+    pub at_limit: bool,
+}
 
 /// Returns the text after a reply's `<think>` block. If the block is never closed, the answer is
 /// empty.
