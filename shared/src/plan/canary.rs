@@ -3,7 +3,7 @@
 use super::{PlanError, table::Table};
 use crate::{
     base::limits,
-    spec::canary::{Canary, Case, Check, Depth},
+    spec::{canary::{Canary, Case, Depth}, grade::{Grader, choice, number}},
 };
 
 const DEFAULT_MAX_TOKENS: u32 = 64;
@@ -32,23 +32,46 @@ pub(super) fn read(section: &Table<'_>) -> Result<Canary, PlanError> {
 }
 
 fn case(section: &Table<'_>, number: u32, default_tokens: u32) -> Result<Case, PlanError> {
-    section.allow(&[&["name", "prompt", "max_tokens"], Check::WORDS].concat())?;
-    let given: Vec<_> = Check::ALL.iter().filter(|check| section.has(check.as_str())).collect();
+    section.allow(&[&["name", "prompt", "max_tokens", "choices", "tools"], Grader::WORDS].concat())?;
+    let given: Vec<_> = Grader::ALL.iter().filter(|check| section.has(check.as_str())).collect();
     let (&[&check], Some(prompt)) = (&given[..], section.text("prompt")?) else {
-        let message = "a case needs a `prompt`, and one of `exact`, `pattern` and `json`";
+        let message = format!("a case needs a `prompt`, and one of `{}`", Grader::WORDS.join("`, `"));
         return Err(section.place("prompt").error(message));
     };
     let expected = match check {
-        Check::Json => section.json("json"),
+        Grader::Json | Grader::ToolCall | Grader::Number => section.json(check.as_str()),
         _ => section.word(check.as_str())?.map(|word| word.value),
+    };
+    let expected = expected.unwrap_or_default();
+    let prompt = match check {
+        Grader::Choice => with_choices(section, prompt.value, &expected)?,
+        _ if section.has("choices") => {
+            return Err(section.place("choices").error("`choices` go with a `choice`"));
+        }
+        Grader::Number => format!("{}\n\n{}", prompt.value.trim(), number::INSTRUCTION),
+        _ => prompt.value.to_owned(),
     };
     let case = Case {
         name: section.name()?.unwrap_or_else(|| format!("case {number}")),
-        prompt: prompt.value.to_owned(),
+        prompt,
         max_tokens: section.count("max_tokens", &limits::OUTPUT_TOKENS)?.unwrap_or(default_tokens),
         check,
-        expected: expected.unwrap_or_default(),
+        expected,
+        tools: section.json("tools"),
     };
     case.check().map_err(|invalid| section.place(check.as_str()).error(invalid))?;
     Ok(case)
+}
+
+/// Writes the question as an `accuracy` workload does.
+fn with_choices(section: &Table<'_>, question: &str, expected: &str) -> Result<String, PlanError> {
+    let choices = section.word_lists("choices")?.concat();
+    let is_offered = |letter| ('A'..='Z').take(choices.len()).any(|offered| offered == letter);
+    if choices.len() > choice::MAX_CHOICES
+        || !(choices.is_empty() || choice::letter(expected).is_some_and(is_offered))
+    {
+        let message = "`choice` must be the letter of one of at most 26 `choices`, from A";
+        return Err(section.place("choice").error(message));
+    }
+    Ok(choice::prompt(question, &choices))
 }

@@ -1,6 +1,7 @@
 //! The canary's built-in cases.
 
-use super::case::{Case, Check};
+use super::case::Case;
+use crate::spec::grade::Grader;
 
 impl Case {
     /// Four questions that any working instruction-tuned model of a few billion parameters answers
@@ -12,6 +13,7 @@ impl Case {
             max_tokens,
             check,
             expected: expected.to_owned(),
+            tools: None,
         };
         let object = r#"{"answer": 42, "unit": "widgets"}"#;
         vec![
@@ -19,7 +21,7 @@ impl Case {
                 "json",
                 &format!("Repeat this JSON object, and write nothing else: {object}"),
                 32,
-                Check::Json,
+                Grader::Json,
                 object,
             ),
             case(
@@ -27,14 +29,14 @@ impl Case {
                 "Put these words in alphabetical order, with commas between them, and write \
                  nothing else: red, blue, orange, green",
                 32,
-                Check::Pattern,
+                Grader::Pattern,
                 r"(?i)^blue, ?green, ?orange(, ?|,? and )red$",
             ),
             case(
                 "arithmetic",
                 "Work out 8 * 3 - 14 / 2. Write only the result, as a whole number.",
                 16,
-                Check::Exact,
+                Grader::Exact,
                 "17",
             ),
             case(
@@ -42,7 +44,7 @@ impl Case {
                 "Write a Python function add_one(x) that returns x plus one. Write only the \
                  code, with no comments.",
                 64,
-                Check::Pattern,
+                Grader::Pattern,
                 r"def add_one ?\( ?x\b[^)]*\).*return \(?(x ?\+ ?1|1 ?\+ ?x)\)?( |$)",
             ),
         ]

@@ -1,6 +1,5 @@
 //! One question of the canary, and how its reply is judged.
 
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,7 +9,12 @@ use crate::{
         limits::{self, check_name, within},
         text::{self, Invalid},
     },
-    spec::reply::without_reasoning,
+    spec::{
+        conversation::{Message, Role},
+        grade::{Answer, Grade, Grader, Reply},
+        tools,
+        workload::Prompt,
+    },
 };
 
 const MAX_REPLY_CHARS: usize = 600;
@@ -20,87 +24,58 @@ pub struct Case {
     pub name: String,
     pub prompt: String,
     pub max_tokens: u32,
-    pub check: Check,
+    pub check: Grader,
     pub expected: String,
-}
-
-keyword! {
-    pub enum Check {
-        Exact = "exact",
-        /// A regular expression that matches somewhere in the reply.
-        Pattern = "pattern",
-        /// The value between the reply's outermost braces or brackets.
-        Json = "json",
-    }
+    /// The tools that the prompt offers, as a JSON list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<String>,
 }
 
 impl Case {
     pub fn check(&self) -> Result<(), Invalid> {
         check_name(&self.name)?;
         within("max_tokens", self.max_tokens, &limits::OUTPUT_TOKENS)?;
-        if self.prompt.trim().is_empty() || normalize(&self.expected).is_empty() {
+        if self.prompt.trim().is_empty() || self.expected.trim().is_empty() {
             return Err(Invalid::new(
                 "a canary case needs a prompt and an answer that are not blank",
             ));
         }
-        let fault = match self.check {
-            Check::Exact => None,
-            Check::Pattern => match Regex::new(&self.expected) {
-                Ok(pattern) => pattern.is_match("").then(|| "it matches an empty reply".to_owned()),
-                Err(error) => {
-                    error.to_string().lines().last().map(|cause| cause.replace("error: ", ""))
-                }
-            },
-            Check::Json => {
-                serde_json::from_str::<Value>(&self.expected).err().map(|error| error.to_string())
-            }
-        };
-        match fault {
-            Some(cause) => Err(Invalid(format!("this `{}` cannot be used: {cause}", self.check))),
-            None => Ok(()),
+        self.answer().check_with(&self.offered_tools()?)
+    }
+
+    /// What the case sends.
+    pub fn prompt(&self) -> Prompt {
+        Prompt::Chat {
+            tools: self.offered_tools().unwrap_or_default().into(),
+            messages: vec![Message::of_text(Role::User, &self.prompt)],
         }
     }
 
-    /// Returns the failure if `reply` does not pass. `at_limit` means that the reply reached
-    /// `max_tokens`.
-    pub fn judge(&self, reply: &str, at_limit: bool) -> Option<Failure> {
-        let answer = normalize(without_reasoning(reply));
-        let passes = match self.check {
-            Check::Exact => answer == normalize(&self.expected),
-            Check::Pattern => {
-                Regex::new(&self.expected).is_ok_and(|pattern| pattern.is_match(&answer))
-            }
-            Check::Json => serde_json::from_str(&self.expected)
-                .is_ok_and(|expected| contains_json(without_reasoning(reply), &expected)),
-        };
-        let kind = if at_limit { FailureKind::CutOff } else { FailureKind::Wrong };
-        (!passes).then(|| self.failure(kind, reply))
+    /// Returns the failure if `reply` does not pass.
+    pub fn judge(&self, reply: Reply<'_>) -> Option<Failure> {
+        if self.answer().grade(reply) == Grade::Correct {
+            return None;
+        }
+        let kind = if reply.at_limit { FailureKind::CutOff } else { FailureKind::Wrong };
+        let mut shown = reply.text.to_owned();
+        for call in reply.tool_calls {
+            shown += &format!(" {}({})", call.name, call.arguments);
+        }
+        Some(self.failure(kind, &shown))
     }
 
     pub fn failure(&self, kind: FailureKind, reply: &str) -> Failure {
         let reply = text::shorten(reply.trim(), MAX_REPLY_CHARS);
         Failure { case: self.name.clone(), kind, expected: self.expected.clone(), reply }
     }
-}
 
-/// Joins `text` into one line, and removes the backticks and full stops that models put around an
-/// answer.
-fn normalize(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    // A leading full stop may be a decimal point.
-    line.trim_start_matches(['`', ' ']).trim_end_matches(['`', '.', ' ']).to_owned()
-}
+    fn answer(&self) -> Answer {
+        Answer::new(self.check, &self.expected)
+    }
 
-fn contains_json(reply: &str, expected: &Value) -> bool {
-    let outermost = |open, close| reply.get(reply.find(open)?..=reply.rfind(close)?);
-    let found = match expected {
-        Value::Object(_) => outermost('{', '}').map(str::to_owned),
-        Value::Array(_) => outermost('[', ']').map(str::to_owned),
-        _ => Some(normalize(reply)),
-    };
-    found.is_some_and(|json| {
-        serde_json::from_str::<Value>(&json).is_ok_and(|value| value == *expected)
-    })
+    fn offered_tools(&self) -> Result<Vec<Value>, Invalid> {
+        self.tools.as_deref().map_or(Ok(Vec::new()), |json| tools::read_definitions(&json.into()))
+    }
 }
 
 #[cfg(test)]
@@ -109,6 +84,10 @@ mod tests {
 
     use super::*;
     use crate::fixtures::seeded;
+
+    fn said(text: &str) -> Reply<'_> {
+        Reply { text, ..Reply::default() }
+    }
 
     #[test]
     fn built_in_cases_forgive_form_but_not_content() {
@@ -128,13 +107,13 @@ mod tests {
             (code, "def add_one(x):\n    return x + 1.5", false),
         ] {
             assert_eq!(case.check(), Ok(()));
-            assert_eq!(case.judge(reply, false).is_none(), passes, "{reply}");
+            assert_eq!(case.judge(said(reply)).is_none(), passes, "{reply}");
         }
     }
 
     #[test]
     fn a_cut_off_answer_is_told_from_a_wrong_one() {
-        let kind = |at_limit| Case::builtin()[2].judge("First,", at_limit).unwrap().kind;
+        let kind = |at_limit| Case::builtin()[2].judge(Reply { at_limit, ..said("First,") }).unwrap().kind;
         assert_eq!([kind(true), kind(false)], [FailureKind::CutOff, FailureKind::Wrong]);
     }
 
@@ -150,7 +129,7 @@ mod tests {
         #[test]
         fn an_exact_answer_passes_in_any_padding(answer in "[a-zé0-9{}]{1,9}", pad in "[ \n`]{0,4}") {
             let case = Case { expected: answer.clone(), ..Case::builtin().remove(2) };
-            let judge = |end| case.judge(&format!("{pad}{answer}{end}{pad}"), false);
+            let judge = |end| case.judge(said(&format!("{pad}{answer}{end}{pad}")));
             prop_assert!(judge(".").is_none() && judge("x").is_some());
         }
     }

@@ -8,7 +8,7 @@ mod result;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    case::{Case, Check},
+    case::Case,
     result::{CanaryResult, Failure, FailureKind},
 };
 use crate::base::{

@@ -83,7 +83,7 @@ impl Grader {
     fn matches(self, reply: Reply<'_>, expected: &str) -> Option<bool> {
         let text = without_reasoning(reply.text);
         let is_right = match self {
-            Self::Number => return Some(Ok(number::extract(text)?) == expected.trim().parse()),
+            Self::Number => return Some(expected.trim().parse::<f64>() == Ok(number::extract(text)?)),
             Self::Choice => return Some(Some(choice::extract(text)?) == choice::letter(expected)),
             Self::ToolCall => return calls::matches(text, reply.tool_calls, expected),
             Self::Exact => normalize(text) == normalize(expected),
