@@ -12,22 +12,31 @@ use crate::{
 
 /// The keys that hold a prompt, in order of preference. A conversation is preferred to all of them.
 pub(super) const PROMPT_KEYS: &[&str] = &["prompt", "question", "instruction", "text", "problem"];
-const CONVERSATION_KEYS: &[&str] = &["conversations", "conversation", "messages"];
+pub(super) const CONVERSATION_KEYS: &[&str] = &["conversations", "conversation", "messages"];
 /// MT-Bench's list of the user's messages.
-const TURNS_KEY: &str = "turns";
+pub(super) const TURNS_KEY: &str = "turns";
 /// Alpaca's second half of an `instruction`.
 const INPUT_KEY: &str = "input";
 /// The keys that hold more input for the model. They are counted, but not sent.
 const UNSENT_KEYS: &[&str] = &["system", "system_prompt", "context"];
+pub(super) const SYSTEM_KEYS: &[&str] = &["system", "system_prompt"];
+/// The only key of an answer that is a number.
 const ANSWER_KEY: &str = "answer";
-const CHOICES_KEYS: &[&str] = &["choices", "options"];
+pub(super) const ANSWER_KEYS: &[&str] =
+    &[ANSWER_KEY, "answers", "answerKey", "expected", "target", "tool_calls"];
+pub(super) const CHOICES_KEYS: &[&str] = &["choices", "options"];
+const QUERY_KEY: &str = "query";
+const DOCUMENT_KEYS: &[&str] = &["documents", "texts", "passages", "positive", "negative"];
 
-const ROLE_KEYS: &[&str] = &["from", "role"];
-const CONTENT_KEYS: &[&str] = &["value", "content"];
+pub(super) const ROLE_KEYS: &[&str] = &["from", "role"];
+pub(super) const CONTENT_KEYS: &[&str] = &["value", "content"];
 /// The key of the text in one part of a message.
 const PART_KEY: &str = "text";
-const USER_ROLES: &[&str] = &["human", "user"];
-const SYSTEM_ROLES: &[&str] = &["system", "developer"];
+pub(super) const USER_ROLES: &[&str] = &["human", "user"];
+pub(super) const SYSTEM_ROLES: &[&str] = &["system", "developer"];
+/// The other fields of a message, of a tool call and of a question's choices.
+const NESTED_KEYS: &[&str] =
+    &["tool_calls", "tool_call_id", "id", "function", "name", "arguments", "reasoning_content", "label"];
 
 /// An entry's line in the workload's artifact.
 pub(super) struct Line {
@@ -43,16 +52,20 @@ pub fn is_prompt_key(name: &str) -> bool {
 
 /// Whether a workload of this kind reads the column with this name.
 pub fn is_entry_key(kind: Kind, name: &str) -> bool {
-    let is_for_grading = is_one_of(name, &[ANSWER_KEY]) || is_one_of(name, CHOICES_KEYS);
-    is_prompt_key(name)
-        || is_one_of(name, &[INPUT_KEY])
-        || is_one_of(name, UNSENT_KEYS)
-        || (kind.info().graded && is_for_grading)
+    let is_choice = || ('a'..='z').flat_map(letter_keys).any(|key| is_one_of(name, &[&key]));
+    let is_among = |lists: &[&[&str]]| lists.iter().any(|keys| is_one_of(name, keys));
+    let is_for_kind = match kind {
+        Kind::Accuracy => is_among(&[ANSWER_KEYS, CHOICES_KEYS, &["tools"]]) || is_choice(),
+        Kind::Conversation => is_among(&[&["tools"]]),
+        Kind::Rerank => is_among(&[DOCUMENT_KEYS, &[QUERY_KEY]]),
+        _ => false,
+    };
+    is_prompt_key(name) || is_among(&[UNSENT_KEYS, &[INPUT_KEY]]) || is_for_kind
 }
 
 /// Whether a field with this name is read, when it lies inside a column.
 pub fn is_message_key(name: &str) -> bool {
-    [ROLE_KEYS, CONTENT_KEYS, &[PART_KEY]].iter().any(|keys| is_one_of(name, keys))
+    [ROLE_KEYS, CONTENT_KEYS, &[PART_KEY], NESTED_KEYS].iter().any(|keys| is_one_of(name, keys))
 }
 
 /// Returns `None` if the entry is not usable.
@@ -70,16 +83,28 @@ pub(super) fn line_for(kind: Kind, entry: &Value) -> Option<Line> {
 }
 
 pub(super) fn has_choices(entry: &Value) -> bool {
-    field(entry, CHOICES_KEYS).is_some_and(has_content)
+    let has_letter = |letter| letter_keys(letter).iter().any(|key| field(entry, &[key]).is_some());
+    field(entry, CHOICES_KEYS).is_some_and(has_content) || ('a'..='d').all(has_letter)
 }
 
-/// Describes a usable entry, for the error about a file that has none.
-pub(super) fn expected_entry(kind: Kind) -> &'static str {
-    if kind.info().graded {
-        r#"questions; an entry looks like {"question": "...", "answer": "... #### 18"}"#
-    } else {
-        r#"prompts; an entry looks like {"prompt": "..."} or {"conversations": [{"from": "human", "value": "..."}]}"#
-    }
+/// The entry's prompt, or its first user message.
+pub(super) fn prompt_text(entry: &Value) -> Option<String> {
+    prompt(entry).map(|(text, _)| text).filter(|text| !is_blank(text))
+}
+
+/// Returns the entry's query and its first `count` documents, if it has that many.
+pub(super) fn query_and_documents(entry: &Value, count: usize) -> Option<(String, Vec<String>)> {
+    let query = field(entry, &[QUERY_KEY]).and_then(Value::as_str).map(str::to_owned);
+    let query = query.or_else(|| prompt_text(entry)).filter(|query| !is_blank(query))?;
+    let lists = DOCUMENT_KEYS.iter().filter_map(|key| field(entry, &[key])?.as_array());
+    let texts = lists.flatten().filter_map(|item| item.get(PART_KEY).unwrap_or(item).as_str());
+    let documents: Vec<_> = texts.filter(|text| !is_blank(text)).take(count).map(str::to_owned).collect();
+    (documents.len() == count).then_some((query, documents))
+}
+
+/// The keys under which a question may have the choice with this letter.
+pub(super) fn letter_keys(letter: char) -> [String; 3] {
+    ["", "option_", "choice_"].map(|prefix| format!("{prefix}{letter}"))
 }
 
 /// Whether the first element of the JSON array in `start` is a message. If so, the array is one
@@ -93,7 +118,7 @@ pub(super) fn starts_with_message(start: &[u8]) -> bool {
 
 /// Whether a table's cell spells out a list, as JSON or as Python prints one.
 pub(super) fn holds_list(column: &str, cell: &str) -> bool {
-    if is_list_key(column) {
+    if is_list_key(column) || is_one_of(column, DOCUMENT_KEYS) {
         return pattern!(r#"^\s*\[\s*["'{\]]"#).is_match(cell);
     }
     is_prompt_key(column)
@@ -164,7 +189,7 @@ fn message_text(message: &Value) -> Option<String> {
 
 /// The value of the first key in `names` that the object has, in any letter case. The order of the
 /// object's own keys does not matter.
-fn field<'a>(object: &'a Value, names: &[&str]) -> Option<&'a Value> {
+pub(super) fn field<'a>(object: &'a Value, names: &[&str]) -> Option<&'a Value> {
     let object = object.as_object()?;
     let named = |name: &&str| {
         object.iter().find(|(key, value)| name.eq_ignore_ascii_case(key.trim()) && !value.is_null())
@@ -172,7 +197,7 @@ fn field<'a>(object: &'a Value, names: &[&str]) -> Option<&'a Value> {
     names.iter().find_map(named).map(|(_, value)| value)
 }
 
-fn has_content(value: &Value) -> bool {
+pub(super) fn has_content(value: &Value) -> bool {
     match value {
         Value::String(text) => !["", "[]"].contains(&text.trim()),
         Value::Array(items) => !items.is_empty(),

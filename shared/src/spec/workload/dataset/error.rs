@@ -3,7 +3,7 @@
 use std::io;
 
 use super::entry::PROMPT_KEYS;
-use crate::base::{limits, text};
+use crate::{base::{limits, text}, spec::grade::Grader};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {
@@ -24,11 +24,18 @@ pub enum DatasetError {
     #[error("it has no column of prompts; name one `{}` (its columns: {})",
         PROMPT_KEYS.join("`, `"), text::shorten(&.0.join(", "), limits::NAME_CHARS))]
     NoPromptColumn(Vec<String>),
-    #[error(
-        "its questions are multiple choice, and only a question whose answer is a number can be \
-         graded"
-    )]
+    #[error("its questions are multiple choice; set grader = \"choice\"")]
     MultipleChoice,
+    /// Holds the grader that would suit the questions.
+    #[error("none of its answers is a number; set grader = \"{0}\"")]
+    NoNumbers(Grader),
+    /// `unit` is "line" or "row".
+    #[error("{unit} {number}: {fault}")]
+    Malformed { unit: &'static str, number: u64, fault: String },
+    /// Holds the plan's key that limits how much of the file is used.
+    #[error("it makes more than {limit} requests; set `{0}` to use a part of it",
+        limit = limits::REQUESTS.end())]
+    TooManyRequests(&'static str),
     #[error("its prompts are too large: one may take {} and all together {}",
         text::bytes(limits::PROMPT_BYTES as u64), text::bytes(limits::PROMPTS_BYTES as u64))]
     TooLarge,
@@ -36,4 +43,10 @@ pub enum DatasetError {
     Empty(&'static str),
     #[error("it has {stretch} in a row with no {expected}")]
     LongGap { stretch: String, expected: &'static str },
+}
+
+impl DatasetError {
+    pub(super) fn at_line(number: u64, fault: impl ToString) -> Self {
+        Self::Malformed { unit: "line", number, fault: fault.to_string() }
+    }
 }

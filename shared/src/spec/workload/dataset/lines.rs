@@ -16,6 +16,7 @@ pub(super) fn read(
         if line.len() == MAX_ENTRY_BYTES {
             return Err(DatasetError::TooLarge);
         }
+        collector.move_to("line", number);
         let line = str::from_utf8(&line).ok().filter(|line| !line.contains('\0'));
         for line in line.ok_or(DatasetError::Encoding(number))?.split('\r') {
             match line.trim_start_matches('\u{feff}').trim() {

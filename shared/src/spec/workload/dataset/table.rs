@@ -6,7 +6,7 @@ use csv::{ByteRecord, Reader, ReaderBuilder};
 use serde_json::Map;
 
 use super::{
-    bounded::EntrySize, collector::Collector, entry, error::DatasetError, quotes::CheckedQuotes,
+    bounded::{EntrySize, MAX_ENTRY_BYTES}, collector::Collector, entry, error::DatasetError, quotes::CheckedQuotes,
 };
 use crate::{base::text::counted, spec::workload::kind::Kind};
 
@@ -29,7 +29,7 @@ pub(super) fn read(
 ) -> Result<(), DatasetError> {
     let header = Header::find(head)?;
     let columns = header.columns(collector.kind())?;
-    let size = EntrySize::default();
+    let size = EntrySize::new(MAX_ENTRY_BYTES);
     let file = size.bound(CheckedQuotes::new(file, header.delimiter));
     let mut reader = csv_reader(file, header.delimiter);
     for (index, row) in reader.byte_records().enumerate() {
@@ -54,6 +54,7 @@ pub(super) fn read(
             })?;
             entry.insert(name.clone(), if header.is_padded() { cell.trim() } else { cell }.into());
         }
+        collector.move_to("row", number as u64);
         collector.take_row(entry, size_bytes)?;
         if collector.is_full() {
             return Ok(());

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::{base::encoding::utf16_files, fixtures::seeded};
+use crate::{base::encoding::utf16_files, fixtures::seeded, spec::workload::Kind};
 
 fn entry(text: &str) -> String {
     json!({"conversations": [{"from": "gpt", "value": "x"}, {"from": "human", "value": text}]})
@@ -103,7 +103,7 @@ fn the_parts_that_are_not_sent_are_counted() {
         let file = entry.to_string();
         let counts = read(file.as_bytes(), "a.jsonl", Kind::Serving, 5, io::sink()).unwrap();
         let shortened = u32::from(parts_left_out > 0);
-        assert_eq!(counts, Counts { taken: 1, skipped: 0, shortened, parts_left_out }, "{file}");
+        assert_eq!(counts, Counts { taken: 1, requests: 1, shortened, parts_left_out, ..Counts::default() }, "{file}");
         assert_eq!(prompts(&file, "a.jsonl", 5).unwrap(), ["x"]);
     }
 }
