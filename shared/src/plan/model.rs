@@ -6,13 +6,15 @@ use crate::{
     spec::model::quantization,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PlannedModel {
     pub name: String,
     pub sources: Vec<Located<Reference>>,
     pub quantize: Option<Located<String>>,
     /// The expected SHA-256 of the model's file. Allowed only with a single source.
     pub sha256: Option<Located<Digest>>,
+    /// The GGUF file that lets the model read images.
+    pub projector: Option<Located<Reference>>,
 }
 
 pub(super) fn read_all(
@@ -21,7 +23,7 @@ pub(super) fn read_all(
 ) -> Result<Vec<PlannedModel>, PlanError> {
     let mut models = Vec::new();
     for section in sections {
-        section.allow(&["name", "source", "quantize", "sha256"])?;
+        section.allow(&["name", "source", "quantize", "sha256", "projector"])?;
         for section in section.sweep(&["quantize"])? {
             let model = read(&section)?;
             if needs_files && model.sources.is_empty() {
@@ -59,5 +61,6 @@ fn read(section: &Table<'_>) -> Result<PlannedModel, PlanError> {
     {
         name = format!("{name} {}", quantize.value);
     }
-    Ok(PlannedModel { name, sources, quantize, sha256 })
+    let projector = section.text("projector")?.map(|place| place.try_map(|text| text.parse()));
+    Ok(PlannedModel { name, sources, quantize, sha256, projector: projector.transpose()? })
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     conversion::{CONVERTER_VERSION, conversion_obstacle},
     host::{HUB, ModelHost},
-    parts::{is_safetensors_part, split_parts},
+    parts::{PROJECTOR_PREFIX, is_safetensors_part, split_parts},
     quantization::quantization,
 };
 pub(crate) use self::{host::OLLAMA_LIBRARY, quantization::quantization_in};
@@ -129,7 +129,16 @@ impl ModelFile {
     }
 }
 
+/// Whether the last of a model's files is its projector, which turns images into tokens.
+pub fn has_projector(files: &[ModelFile]) -> bool {
+    matches!(files, [_, .., last] if last.name.starts_with(PROJECTOR_PREFIX))
+}
+
 impl Weights {
+    pub fn projector(&self) -> Option<&ModelFile> {
+        self.files.last().filter(|_| has_projector(&self.files))
+    }
+
     /// The SHA-256 of the model's file. For a split model, the SHA-256 of its parts' hashes, joined
     /// in order.
     pub fn sha256(&self) -> Option<String> {

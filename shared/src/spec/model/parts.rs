@@ -1,5 +1,8 @@
 //! Tells from their names which files make up one model.
 
+/// How the name of a projector file starts. Freezing adds this to a name that lacks it.
+pub const PROJECTOR_PREFIX: &str = "mmproj";
+
 /// Returns the names of all parts of a split model, given one part such as `x-00002-of-00003.gguf`.
 /// Any other name is returned alone.
 pub fn split_parts(name: &str) -> Vec<String> {
