@@ -108,6 +108,7 @@ pub fn workload() -> Workload {
         timeouts: Timeouts::default(),
         dataset: None,
         source_digest: None,
+        images: None,
     }
 }
 

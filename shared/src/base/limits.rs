@@ -34,6 +34,21 @@ pub(crate) const SECONDS: RangeInclusive<f64> = 0.01..=604_800.0;
 pub const MILLISECONDS: RangeInclusive<f64> = 0.001..=604_800_000.0;
 pub(crate) const TEMPERATURE: RangeInclusive<f64> = 0.0..=2.0;
 pub(crate) const TOP_P: RangeInclusive<f64> = 0.01..=1.0;
+pub(crate) const BURSTINESS: RangeInclusive<f64> = 0.01..=100.0;
+
+/// The most turns in one session of a conversation.
+pub(crate) const TURNS: u32 = 10_000;
+pub(crate) const THINK_SECONDS: RangeInclusive<f64> = 0.0..=86_400.0;
+pub const SPEED: RangeInclusive<f64> = 0.001..=100_000.0;
+pub const SCALE: RangeInclusive<f64> = 0.0001..=100.0;
+pub(crate) const SKIPPED_ROWS: RangeInclusive<u32> = 0..=100_000_000;
+/// OpenAI's own limit on the texts of one request.
+pub(crate) const BATCH_SIZE: RangeInclusive<u32> = 1..=2_048;
+pub(crate) const IMAGES: RangeInclusive<u32> = 1..=64;
+/// The width or the height of a generated image.
+pub(crate) const IMAGE_PIXELS: RangeInclusive<u32> = 16..=4_096;
+/// The total pixels of one round's generated images, which take about 3 GB on the agent's disk.
+pub(crate) const GENERATED_PIXELS: u64 = 1 << 32;
 
 pub(crate) const CANARY_REPEATS: RangeInclusive<u32> = 1..=1_000;
 pub(crate) const CANARY_CASES: usize = 100;

@@ -3,7 +3,10 @@
 use super::{PlanError, table::Table};
 use crate::{
     base::limits,
-    spec::{canary::{Canary, Case, Depth}, grade::{Grader, choice, number}},
+    spec::{
+        canary::{Canary, Case, Depth},
+        grade::{Grader, choice, number},
+    },
 };
 
 const DEFAULT_MAX_TOKENS: u32 = 64;
@@ -32,10 +35,12 @@ pub(super) fn read(section: &Table<'_>) -> Result<Canary, PlanError> {
 }
 
 fn case(section: &Table<'_>, number: u32, default_tokens: u32) -> Result<Case, PlanError> {
-    section.allow(&[&["name", "prompt", "max_tokens", "choices", "tools"], Grader::WORDS].concat())?;
+    section
+        .allow(&[&["name", "prompt", "max_tokens", "choices", "tools"], Grader::WORDS].concat())?;
     let given: Vec<_> = Grader::ALL.iter().filter(|check| section.has(check.as_str())).collect();
     let (&[&check], Some(prompt)) = (&given[..], section.text("prompt")?) else {
-        let message = format!("a case needs a `prompt`, and one of `{}`", Grader::WORDS.join("`, `"));
+        let message =
+            format!("a case needs a `prompt`, and one of `{}`", Grader::WORDS.join("`, `"));
         return Err(section.place("prompt").error(message));
     };
     let expected = match check {

@@ -10,7 +10,8 @@ use crate::base::text::{self, Invalid};
 /// The values of these keys are text, even if they look like numbers.
 const TEXT_KEYS: &[&str] =
     &["name", "prompt", "sha256", "version", "release", "ref", "exact", "pattern"];
-const PATH_KEYS: [&str; 4] = ["model", "source", "dataset", "draft_model"];
+const PATH_KEYS: [&str; 6] =
+    ["model", "source", "dataset", "draft_model", "projector", "image_files"];
 /// A plan's own keys are at most 6 deep, and the JSON in a canary's case may add a few levels.
 const MAX_KEY_PARTS: usize = 16;
 

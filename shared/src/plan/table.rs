@@ -252,6 +252,11 @@ fn spelling(value: Value<'_>) -> String {
         DeValue::Integer(integer) => integer.to_string(),
         DeValue::Float(float) => float.to_string(),
         DeValue::Boolean(flag) => flag.to_string(),
+        DeValue::Table(table) => {
+            let entry =
+                |(key, value): (&Spanned<_>, _)| format!("{}:{}", key.get_ref(), spelling(value));
+            Vec::from_iter(table.iter().map(entry)).join(",")
+        }
         other => other.type_str().to_owned(),
     }
 }

@@ -9,15 +9,22 @@ use std::collections::BTreeSet;
 use crate::{
     fleet::{agent::Agent, devices::Devices},
     spec::{
+        canary::{Canary, Case},
         engine::{Engine, Launch},
         engine_kind::EngineKind,
+        grade::Grader,
+        model::{Model, has_projector},
         settings::Setting,
-        workload::{Kind, Workload},
+        workload::{Kind, Prompts, Workload},
     },
 };
 
 const SEVERAL_DEVICES: &str = "devices.several";
 const URL_QUERY: &str = "url.query";
+const VARIED_PROMPTS: &str = "prompts.varied";
+const BURSTS: &str = "arrival.bursts";
+const IMAGES: &str = "prompts.images";
+const GRADERS: &str = "graders.more";
 
 /// Agents of release 0.1 list nothing. This is what they can do, so it never changes.
 const RELEASE_0_1: [(&str, &str); 11] = [
@@ -45,6 +52,7 @@ const RELEASE_0_1: [(&str, &str); 11] = [
 /// What an agent of this release can do, given the engines that it has adapters for.
 pub fn offered(engines: &[EngineKind]) -> Vec<String> {
     let mut words = BTreeSet::from([SEVERAL_DEVICES, URL_QUERY].map(str::to_owned));
+    words.extend([VARIED_PROMPTS, BURSTS, IMAGES, GRADERS].map(str::to_owned));
     words.extend(Kind::ALL.iter().map(|kind| workload_word(*kind)));
     for engine in engines {
         let mut launches = Vec::new();
@@ -96,7 +104,29 @@ pub(super) fn needed(engine: &Engine, workload: &Workload, devices: &Devices) ->
 }
 
 pub(super) fn needed_for_workload(workload: &Workload) -> Vec<String> {
-    vec![workload_word(workload.kind())]
+    let features = words_that_apply([
+        (VARIED_PROMPTS, matches!(workload.prompts, Prompts::Varied(_))),
+        (BURSTS, workload.arrival.burstiness().is_some()),
+        (IMAGES, workload.has_images()),
+        (GRADERS, matches!(workload.prompts, Prompts::Graded(_))),
+    ]);
+    [vec![workload_word(workload.kind())], features].concat()
+}
+
+/// What an agent must be able to do for any job of this model, in a run with this canary.
+pub(super) fn needed_for_model(model: &Model, canary: Option<&Canary>) -> Vec<String> {
+    let is_new = |case: &Case| {
+        case.tools.is_some()
+            || !matches!(case.check, Grader::Exact | Grader::Pattern | Grader::Json)
+    };
+    words_that_apply([
+        (IMAGES, model.sources.iter().any(|source| has_projector(&source.files))),
+        (GRADERS, canary.is_some_and(|canary| canary.cases.iter().any(is_new))),
+    ])
+}
+
+fn words_that_apply<const N: usize>(words: [(&str, bool); N]) -> Vec<String> {
+    words.into_iter().filter(|(_, applies)| *applies).map(|(word, _)| word.to_owned()).collect()
 }
 
 /// Whether the agent's release can do what the word names.
@@ -132,6 +162,10 @@ fn describe(word: &str) -> String {
     match word.split('.').collect::<Vec<_>>()[..] {
         _ if word == SEVERAL_DEVICES => "run one job on several GPUs".to_owned(),
         _ if word == URL_QUERY => "send a query to a server".to_owned(),
+        _ if word == VARIED_PROMPTS => "vary a prompt's length, prefix or depth".to_owned(),
+        _ if word == BURSTS => "send requests in bursts".to_owned(),
+        _ if word == IMAGES => "send images or load a projector".to_owned(),
+        _ if word == GRADERS => "grade replies by this rule".to_owned(),
         ["workload", kind] => format!("run a `{kind}` workload"),
         [engine, "setting", setting] => format!("give {engine} the setting `{setting}`"),
         [engine, "args"] => format!("pass `args` to {engine}"),
@@ -164,7 +198,12 @@ mod tests {
     use crate::{
         fixtures,
         queue::jobs::expand,
-        spec::{run::RunSpec, settings::Value, workload::Prompts},
+        spec::{
+            model::ModelFile,
+            run::RunSpec,
+            settings::Value,
+            workload::{Arrival, ArrivalKind, Images},
+        },
     };
 
     fn agent_without(name: &str, missing: &str) -> Agent {
@@ -209,6 +248,25 @@ mod tests {
         assert!(refusal(with_args).contains("cannot pass `args` to llama-cpp"));
         let settings = [(Setting::Speculation, Value::Word("ngram".into()))].into();
         assert!(refusal(Engine { settings, ..fixtures::engine("a") }).contains("`speculation`"));
+    }
+
+    #[test]
+    fn release_0_1_is_given_no_field_that_it_would_ignore() {
+        let images = Some(Images { per_request: 1, width: 64, height: 64, given: None });
+        let poisson = Arrival::new(ArrivalKind::Poisson, Some(1.0)).unwrap();
+        let mut specs = [(); 4].map(|()| fixtures::spec());
+        specs[0].workloads[0].images = images;
+        specs[1].workloads[0].arrival = poisson.with_burstiness(Some(0.5)).unwrap();
+        let files = &mut specs[2].models[0].sources[0].files;
+        files.push(ModelFile { name: "mmproj.gguf".into(), ..files[0].clone() });
+        let case = Case { check: Grader::Number, ..Case::builtin().remove(2) };
+        specs[3].canary = Some(Canary { repeats: 1, cases: vec![case] });
+        for spec in specs {
+            let jobs =
+                expand(&spec, &[&fixtures::agent("old"), &agent_without("new", "")]).unwrap();
+            assert!(jobs[0].skipped.as_ref().unwrap().ends_with("upgrade it"));
+            assert!(jobs[1].skipped.as_ref().is_none_or(|reason| !reason.ends_with("upgrade it")));
+        }
     }
 
     #[test]

@@ -22,7 +22,7 @@ use crate::{
     fleet::{agent::Agent, devices::Devices},
     spec::{
         engine::{Engine, Launch},
-        model::{Format, Model},
+        model::{Format, Model, has_projector},
         rounds::AutoRounds,
         run::RunSpec,
         settings::Setting,
@@ -141,6 +141,7 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
     let mut jobs_by_server = BTreeMap::new();
     for (workload_position, workload) in spec.workloads.iter().enumerate() {
         for (model_position, model) in spec.models.iter().enumerate() {
+            let needed_for_model = capabilities::needed_for_model(model, spec.canary.as_ref());
             for place in &places {
                 let unsupported =
                     needed.iter().filter(|word| !capabilities::has(place.agent, word));
@@ -152,6 +153,7 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
                     });
                     let placement = placement::for_engine(engine, place.agent, &place.placement);
                     let source = check(place.agent, &placement, engine, workload)
+                        .and_then(|()| capabilities::check(place.agent, &needed_for_model))
                         .and_then(|()| source_for(model, engine));
                     jobs.push(Job {
                         agent: place.agent.name.clone(),
@@ -324,7 +326,8 @@ fn source_for(model: &Model, engine: &Engine) -> Result<Option<usize>, String> {
         format!("{kind} needs a .{format} file and {name} has none; add {fix}")
     })?;
     let files = &model.sources[source];
-    if files.format == format && files.files.len() > 1 && !engine.abilities.split_files {
+    let parts = files.files.len() - usize::from(has_projector(&files.files));
+    if files.format == format && parts > 1 && !engine.abilities.split_files {
         return Err(format!("{kind} cannot load a split model; merge it with llama-gguf-split"));
     }
     Ok(Some(source))

@@ -161,7 +161,10 @@ mod tests {
         for conversation in [
             Conversation::of_user("Hello"),
             Conversation { tools: vec![serde_json::json!({})], ..Conversation::of_user("Hello") },
-            Conversation { tools: Vec::new(), turns: vec![Turn { messages: vec![system], think_us: 5 }] },
+            Conversation {
+                tools: Vec::new(),
+                turns: vec![Turn { messages: vec![system], think_us: 5 }],
+            },
             Conversation { tools: Vec::new(), turns: vec![filler.clone(), filler] },
         ] {
             let stored = serde_json::to_string(&conversation).unwrap();

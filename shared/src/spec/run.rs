@@ -106,9 +106,9 @@ impl RunSpec {
         Ok(self)
     }
 
-    /// The artifacts that hold the run's prompts.
+    /// The artifacts that hold the run's prompts and images.
     pub fn prompt_artifacts(&self) -> impl Iterator<Item = Digest> {
-        self.workloads.iter().filter_map(|workload| workload.prompts.artifact())
+        self.workloads.iter().flat_map(Workload::artifacts)
     }
 
     /// The artifacts that hold the run's local model files, and the snapshots of its sources.

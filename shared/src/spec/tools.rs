@@ -34,7 +34,9 @@ pub(super) fn read_call(call: &Value) -> Result<ToolCall, Invalid> {
         Some(other) => other.to_string(),
     };
     if !arguments.is_empty() && !arguments.parse::<Value>().is_ok_and(|json| json.is_object()) {
-        return Err(Invalid(format!("the `arguments` of a call to `{name}` are not a JSON object")));
+        return Err(Invalid(format!(
+            "the `arguments` of a call to `{name}` are not a JSON object"
+        )));
     }
     let id = call["id"].as_str().unwrap_or_default().to_owned();
     Ok(ToolCall { id, name: name.to_owned(), arguments })

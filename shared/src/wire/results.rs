@@ -118,7 +118,9 @@ mod tests {
         let changes: [fn(&mut v1::Workload); 2] = [
             // Prost leaves a `oneof` empty if it does not know the alternative that was sent.
             |workload| workload.prompts = Some(v1::Prompts { kind: None }),
-            |workload| workload.arrival = Some(v1::Arrival { kind: "trace".into(), rate: None }),
+            |workload| {
+                workload.arrival = Some(v1::Arrival { kind: "ramp".into(), ..Default::default() })
+            },
         ];
         for change in changes {
             let mut wire: v1::JobResult = measured().into_wire();

@@ -24,7 +24,7 @@ records! {
         wait_for_quiet_seconds, ignore_fit, memory_limit_mib, wait_for_agent_seconds, deadline_seconds
     }
     canary::Canary => Canary { repeats, cases }
-    canary::Case => CanaryCase { name, prompt, max_tokens, check, expected }
+    canary::Case => CanaryCase { name, prompt, max_tokens, check, expected, tools }
     canary::CanaryResult => CanaryResult { passed, failure }
     canary::Failure => CanaryFailure { case, kind, expected, reply }
     model::Model => Model { name, sources, quantize }
@@ -51,8 +51,17 @@ records! {
     }
     workload::Workload => Workload {
         name, prompts, requests, warmup, output_tokens, arrival, concurrency, max_seconds,
-        sampling, cache, seed, goodput, timeouts, dataset, source_digest
+        sampling, cache, seed, goodput, timeouts, dataset, source_digest, images
     }
+    workload::Images => Images { per_request, width, height, given }
+    workload::Lengths => Lengths { min, max, mean, stddev }
+    workload::Varied => VariedPrompts { prompt_tokens, output_tokens, prefix_tokens, prefixes, depth }
+    workload::Conversations => Conversations {
+        artifact, sessions, history, think_seconds, max_turns, has_tools, has_images
+    }
+    workload::Trace => Trace { artifact, speed, scale, sessions, seconds, input_tokens, longest_prompt }
+    workload::Graded => GradedQuestions { artifact, grader, has_tools, has_images }
+    workload::Batches => Batches { size, tokens, artifact }
     workload::Dataset => Dataset { origin, skipped, parts_left_out, prompt, prompt_sha256 }
     workload::Sampling => Sampling { temperature, top_p }
     workload::GoodputLimits => GoodputLimits { ttft_ms, tpot_ms, latency_ms }
@@ -140,6 +149,14 @@ impl Wire<v1::Prompts> for Prompts {
                 prompts::Kind::Native(prompts::Native { prompt_tokens, depth })
             }
             Self::GeneratedTokens(tokens) => prompts::Kind::GeneratedTokens(tokens),
+            Self::Varied(varied) => prompts::Kind::Varied(varied.into_wire()),
+            Self::Conversations(conversations) => {
+                prompts::Kind::Conversations(conversations.into_wire())
+            }
+            Self::Trace(trace) => prompts::Kind::Trace(trace.into_wire()),
+            Self::Graded(graded) => prompts::Kind::Graded(graded.into_wire()),
+            Self::Embeddings(batches) => prompts::Kind::Embeddings(batches.into_wire()),
+            Self::Reranks(batches) => prompts::Kind::Reranks(batches.into_wire()),
         };
         v1::Prompts { kind: Some(kind) }
     }
@@ -152,16 +169,28 @@ impl Wire<v1::Prompts> for Prompts {
                 Self::Native { prompt_tokens, depth }
             }
             prompts::Kind::GeneratedTokens(tokens) => Self::GeneratedTokens(tokens),
+            prompts::Kind::Varied(varied) => Self::Varied(Wire::from_wire(varied)?),
+            prompts::Kind::Conversations(conversations) => {
+                Self::Conversations(Wire::from_wire(conversations)?)
+            }
+            prompts::Kind::Trace(trace) => Self::Trace(Wire::from_wire(trace)?),
+            prompts::Kind::Graded(graded) => Self::Graded(Wire::from_wire(graded)?),
+            prompts::Kind::Embeddings(batches) => Self::Embeddings(Wire::from_wire(batches)?),
+            prompts::Kind::Reranks(batches) => Self::Reranks(Wire::from_wire(batches)?),
         })
     }
 }
 
 impl Wire<v1::Arrival> for Arrival {
     fn into_wire(self) -> v1::Arrival {
-        v1::Arrival { kind: self.kind().to_string(), rate: self.rate() }
+        v1::Arrival {
+            kind: self.kind().to_string(),
+            rate: self.rate(),
+            burstiness: self.burstiness(),
+        }
     }
 
     fn from_wire(wire: v1::Arrival) -> Result<Self, Invalid> {
-        Self::new(wire.kind.parse()?, wire.rate)
+        Self::new(wire.kind.parse()?, wire.rate)?.with_burstiness(wire.burstiness)
     }
 }

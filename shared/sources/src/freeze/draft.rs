@@ -43,7 +43,7 @@ impl Freezer<'_> {
         let reference: Reference =
             text.parse().map_err(|invalid| place.error(format!("`draft_model`: {invalid}")))?;
         let sources = vec![Located { value: reference, span: place.span.clone() }];
-        let planned = PlannedModel { name: text.to_owned(), sources, quantize: None, sha256: None };
+        let planned = PlannedModel { name: text.to_owned(), sources, ..PlannedModel::default() };
         let source = self.freeze_model(planned, &[]).await?.sources.pop();
         match source {
             Some(source) if source.format == format => Ok(source),

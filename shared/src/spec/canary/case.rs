@@ -113,7 +113,8 @@ mod tests {
 
     #[test]
     fn a_cut_off_answer_is_told_from_a_wrong_one() {
-        let kind = |at_limit| Case::builtin()[2].judge(Reply { at_limit, ..said("First,") }).unwrap().kind;
+        let kind =
+            |at_limit| Case::builtin()[2].judge(Reply { at_limit, ..said("First,") }).unwrap().kind;
         assert_eq!([kind(true), kind(false)], [FailureKind::CutOff, FailureKind::Wrong]);
     }
 

@@ -58,8 +58,9 @@ fn is_same(left: &Value, right: &Value) -> bool {
             left.len() == right.len() && left.iter().zip(right).all(|(a, b)| is_same(a, b))
         }
         (Value::Object(left), Value::Object(right)) => {
-            let is_in_right =
-                |(key, value): (&String, _)| right.get(key).is_some_and(|other| is_same(value, other));
+            let is_in_right = |(key, value): (&String, _)| {
+                right.get(key).is_some_and(|other| is_same(value, other))
+            };
             left.len() == right.len() && left.iter().all(is_in_right)
         }
         _ => left == right,

@@ -83,7 +83,9 @@ impl Grader {
     fn matches(self, reply: Reply<'_>, expected: &str) -> Option<bool> {
         let text = without_reasoning(reply.text);
         let is_right = match self {
-            Self::Number => return Some(expected.trim().parse::<f64>() == Ok(number::extract(text)?)),
+            Self::Number => {
+                return Some(expected.trim().parse::<f64>() == Ok(number::extract(text)?));
+            }
             Self::Choice => return Some(Some(choice::extract(text)?) == choice::letter(expected)),
             Self::ToolCall => return calls::matches(text, reply.tool_calls, expected),
             Self::Exact => normalize(text) == normalize(expected),
@@ -131,7 +133,8 @@ mod tests {
 
     #[test]
     fn any_accepted_text_is_correct_and_a_cut_off_reply_is_not_wrong() {
-        let answer = Answer { grader: Grader::Exact, accepted: vec!["UK".into(), "Britain".into()] };
+        let answer =
+            Answer { grader: Grader::Exact, accepted: vec!["UK".into(), "Britain".into()] };
         for (text, at_limit, grade) in [
             ("<think>UK?</think> Britain.", false, Grade::Correct),
             ("UK", true, Grade::Correct),

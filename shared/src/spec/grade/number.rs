@@ -23,7 +23,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{fixtures::seeded, spec::grade::{Answer, Grade, Grader, Reply}};
+    use crate::{
+        fixtures::seeded,
+        spec::grade::{Answer, Grade, Grader, Reply},
+    };
 
     #[test]
     fn only_the_number_after_the_mark_counts() {
@@ -38,7 +41,11 @@ mod tests {
             ("#### Step 1\nThe answer is 1200.", false, Grade::Unanswered),
             ("<think>#### 1200", true, Grade::CutOff),
         ] {
-            let grade = Answer::new(Grader::Number, "1200").grade(Reply { text: reply, tool_calls: &[], at_limit });
+            let grade = Answer::new(Grader::Number, "1200").grade(Reply {
+                text: reply,
+                tool_calls: &[],
+                at_limit,
+            });
             assert_eq!(grade, expected, "{reply}");
         }
     }

@@ -2,7 +2,10 @@
 
 use std::fmt::Write as _;
 
-use super::{Arrival, Prompts, Workload, builtin, encode_prompts, filler, gsm8k};
+use super::{
+    Arrival, Batches, Conversations, Images, Prompts, Trace, Varied, Workload, builtin,
+    encode_prompts, filler, gsm8k,
+};
 use crate::base::digest::Digest;
 
 impl Workload {
@@ -10,13 +13,7 @@ impl Workload {
     /// depends on no platform or serialiser. The name, timeouts and goodput limits are left out. A
     /// field that is added later must be left out while it has its default value.
     pub fn digest(&self) -> Digest {
-        let mut text = match self.prompts {
-            Prompts::Listed(prompts) => format!("serving {prompts}\n"),
-            Prompts::Questions(questions) => format!("accuracy {questions} {}\n", gsm8k::digest()),
-            Prompts::Native { prompt_tokens, depth } => format!("native {prompt_tokens} {depth}\n"),
-            Prompts::GeneratedTokens(tokens) => format!("fixed {tokens} {}\n", filler::digest()),
-        };
-        let optional = |value: Option<f64>| value.map_or("none".to_owned(), |v| v.to_string());
+        let mut text = format!("{} {}\n", self.kind(), identify(self.prompts));
         for (key, value) in [
             ("requests", self.requests.to_string()),
             ("warmup", self.warmup.to_string()),
@@ -32,25 +29,37 @@ impl Workload {
         ] {
             let _ = writeln!(text, "{key} {value}");
         }
+        if let Some(burstiness) = self.arrival.burstiness() {
+            let _ = writeln!(text, "burstiness {burstiness}");
+        }
+        if let Some(Images { per_request, width, height, given }) = self.images {
+            let _ = writeln!(text, "images {per_request} {width}x{height} {}", optional(given));
+        }
         Digest::of(text)
     }
 
-    /// Identifies the work without its load (requests, concurrency, rate and time cap). A higher
-    /// load uses more prompts, so listed prompts are identified by what they were taken from.
+    /// Identifies the work without its load (requests, concurrency, rate, speed and time cap). A
+    /// higher load uses more prompts, so listed prompts are identified by what they were taken from.
     pub fn family(&self) -> Digest {
-        let prompts = match self.prompts {
-            Prompts::Listed(listed) => Prompts::Listed(self.prompt_source(listed)),
-            other => other,
-        };
+        let mut prompts = self.prompts;
+        let grows_with_load = !matches!(prompts, Prompts::Questions(_) | Prompts::Trace(_));
+        if let Some(listed) = prompts.artifact_mut().filter(|_| grows_with_load) {
+            *listed = self.prompt_source(*listed);
+        }
+        let given = Digest::of("given images");
         let unloaded = Self {
             prompts,
-            requests: 1,
+            images: self
+                .images
+                .map(|images| Images { given: images.given.map(|_| given), ..images }),
             concurrency: 1,
             arrival: Arrival::CLOSED,
             max_seconds: None,
             ..self.clone()
         };
-        Digest::of(format!("{} {}", unloaded.digest(), self.arrival.kind()))
+        let unloaded = Self { requests: 1, ..unloaded.with_entries(1).with_speed(1.0) };
+        let bursts = self.arrival.burstiness().map(|shape| format!(" {shape}")).unwrap_or_default();
+        Digest::of(format!("{} {}{bursts}", unloaded.digest(), self.arrival.kind()))
     }
 
     fn prompt_source(&self, listed: Digest) -> Digest {
@@ -66,6 +75,54 @@ impl Workload {
             (None, None) => Digest::of("an unknown prompt"),
         }
     }
+}
+
+/// The rest of the first hashed line, after the kind. What an artifact determines is left out.
+fn identify(prompts: Prompts) -> String {
+    match prompts {
+        Prompts::Listed(artifact) => artifact.to_string(),
+        Prompts::Questions(artifact) => format!("{artifact} {}", gsm8k::digest()),
+        Prompts::Native { prompt_tokens, depth } => format!("{prompt_tokens} {depth}"),
+        Prompts::GeneratedTokens(tokens) => format!("{tokens} {}", filler::digest()),
+        Prompts::Varied(Varied {
+            prompt_tokens,
+            output_tokens,
+            prefix_tokens,
+            prefixes,
+            depth,
+        }) => {
+            let lengths = [prompt_tokens, output_tokens].map(|lengths| {
+                let normal = [lengths.mean, lengths.stddev].map(optional).join(" ");
+                format!("{} {} {normal}", lengths.min, lengths.max)
+            });
+            format!("{} {prefix_tokens} {prefixes} {depth} {}", lengths.join(" "), filler::digest())
+        }
+        Prompts::Conversations(Conversations {
+            artifact,
+            sessions,
+            history,
+            think_seconds,
+            max_turns,
+            ..
+        }) => {
+            let think_seconds = optional(think_seconds.map(f64::abs));
+            format!("{artifact} {sessions} {history} {think_seconds} {}", optional(max_turns))
+        }
+        Prompts::Trace(Trace { artifact, speed, scale, .. }) => {
+            format!("{artifact} {speed} {scale} {}", filler::digest())
+        }
+        Prompts::Graded(graded) => format!("{} {}", graded.artifact, graded.grader),
+        Prompts::Embeddings(batches) | Prompts::Reranks(batches) => match batches {
+            Batches { size, artifact: Some(artifact), .. } => format!("{size} {artifact}"),
+            Batches { size, tokens, .. } => {
+                format!("{size} {} {}", optional(tokens), filler::digest())
+            }
+        },
+    }
+}
+
+fn optional(value: Option<impl ToString>) -> String {
+    value.map_or("none".to_owned(), |value| value.to_string())
 }
 
 #[cfg(test)]

@@ -11,7 +11,8 @@ use crate::base::digest::Digest;
 
 /// 256 common words. With a leading space, each is one token in the widely used vocabularies.
 const WORD_LIST: &str = include_str!("words.txt");
-static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| WORD_LIST.split_whitespace().collect());
+pub(super) static WORDS: LazyLock<Vec<&str>> =
+    LazyLock::new(|| WORD_LIST.split_whitespace().collect());
 
 pub const MARKER_WORDS: u32 = 3;
 

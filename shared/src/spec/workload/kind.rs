@@ -7,6 +7,10 @@ keyword! {
         Fixed = "fixed",
         Native = "native",
         Accuracy = "accuracy",
+        Conversation = "conversation",
+        Trace = "trace",
+        Embedding = "embedding",
+        Rerank = "rerank",
     }
 }
 
@@ -17,6 +21,17 @@ pub struct KindInfo {
     pub graded: bool,
     /// Prompts have an exact number of tokens, and replies are forced to their full length.
     pub forces_length: bool,
+    pub operation: Operation,
+    /// Prompts are random words, which a model predicts unlike real text.
+    pub generated_text: bool,
+}
+
+/// What a request asks of the model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Generate,
+    Embed,
+    Rerank,
 }
 
 /// What sends a workload's requests and times them.
@@ -30,19 +45,33 @@ pub enum Measurer {
 
 impl Kind {
     pub fn info(self) -> KindInfo {
-        let (measured_by, graded, forces_length) = match self {
-            Self::Serving => (Measurer::Client, false, false),
-            Self::Fixed => (Measurer::Client, false, true),
-            Self::Native => (Measurer::EngineTool, false, true),
-            Self::Accuracy => (Measurer::Client, true, false),
+        let chat = KindInfo {
+            measured_by: Measurer::Client,
+            graded: false,
+            forces_length: false,
+            operation: Operation::Generate,
+            generated_text: false,
         };
-        KindInfo { measured_by, graded, forces_length }
+        let generated = KindInfo { forces_length: true, generated_text: true, ..chat };
+        match self {
+            Self::Serving | Self::Conversation => chat,
+            Self::Fixed | Self::Trace => generated,
+            Self::Native => KindInfo { measured_by: Measurer::EngineTool, ..generated },
+            Self::Accuracy => KindInfo { graded: true, ..chat },
+            Self::Embedding => KindInfo { operation: Operation::Embed, ..chat },
+            Self::Rerank => KindInfo { operation: Operation::Rerank, ..chat },
+        }
     }
 }
 
 impl KindInfo {
     pub fn uses_engine_tool(self) -> bool {
         self.measured_by == Measurer::EngineTool
+    }
+
+    /// Whether replies are streams of tokens.
+    pub fn generates(self) -> bool {
+        self.operation == Operation::Generate
     }
 
     /// Whether the workload's purpose is to measure a server's speed under a load.

@@ -9,14 +9,28 @@ mod digest;
 pub mod filler;
 pub mod gsm8k;
 mod kind;
+mod lengths;
+mod prompts;
+mod request;
+mod requests;
+mod stored;
+mod words;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     arrival::{Arrival, ArrivalKind, Schedule},
-    kind::{Kind, KindInfo, Measurer},
+    kind::{Kind, KindInfo, Measurer, Operation},
+    lengths::Lengths,
+    prompts::{Batches, Conversations, Graded, History, Images, Prompts, Trace, Varied},
+    request::{PlannedRequest, Prompt},
+    requests::{Artifact, Requests},
+    words::Words,
 };
-use crate::{base::digest::Digest, spec::conversation::Conversation};
+use crate::{
+    base::digest::Digest,
+    spec::{conversation::Conversation, grade::Grader},
+};
 
 /// `spec.proto` documents each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +50,8 @@ pub struct Workload {
     pub timeouts: Timeouts,
     pub dataset: Option<Dataset>,
     pub source_digest: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Images>,
 }
 
 /// The file that a workload's prompts were read from.
@@ -52,19 +68,6 @@ pub struct Dataset {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Prompts {
-    /// An artifact with one [`Conversation`] on each line. The model decides when a reply ends.
-    Listed(Digest),
-    /// Filler of this many tokens. Replies are forced to their full length.
-    GeneratedTokens(u32),
-    /// An artifact with one [`gsm8k::Question`] a line.
-    Questions(Digest),
-    /// The engine's own benchmark tool generates the tokens.
-    Native { prompt_tokens: u32, depth: u32 },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
     pub temperature: f64,
     pub top_p: f64,
@@ -76,7 +79,15 @@ keyword! {
         Cold = "cold",
         /// Caches stay on, and warm-ups are the workload's own prompts.
         Warm = "warm",
+        /// A round's prompts may reuse one another, but nothing from before the round.
+        Shared = "shared",
         ..
+    }
+}
+
+impl Cache {
+    pub fn is_on(self) -> bool {
+        self != Self::Cold
     }
 }
 
@@ -109,32 +120,9 @@ impl Default for Timeouts {
     }
 }
 
-impl Prompts {
-    pub fn artifact(self) -> Option<Digest> {
-        match self {
-            Self::Listed(digest) | Self::Questions(digest) => Some(digest),
-            Self::GeneratedTokens(_) | Self::Native { .. } => None,
-        }
-    }
-
-    pub fn tokens(self) -> Option<u32> {
-        match self {
-            Self::Listed(_) | Self::Questions(_) => None,
-            Self::GeneratedTokens(tokens) | Self::Native { prompt_tokens: tokens, .. } => {
-                Some(tokens)
-            }
-        }
-    }
-}
-
 impl Workload {
     pub fn kind(&self) -> Kind {
-        match self.prompts {
-            Prompts::Listed(_) => Kind::Serving,
-            Prompts::GeneratedTokens(_) => Kind::Fixed,
-            Prompts::Questions(_) => Kind::Accuracy,
-            Prompts::Native { .. } => Kind::Native,
-        }
+        self.prompts.kind()
     }
 
     pub fn info(&self) -> KindInfo {
@@ -143,7 +131,150 @@ impl Workload {
 
     /// The most requests that can be in flight at once.
     pub fn streams(&self) -> u32 {
-        self.concurrency.min(self.requests)
+        self.concurrency.min(self.entries())
+    }
+
+    /// The artifacts that hold the workload's prompts and images.
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> + use<> {
+        self.prompts.artifact().into_iter().chain(self.images.and_then(|images| images.given))
+    }
+
+    /// The sessions of a `conversation` workload.
+    pub fn sessions(&self) -> Option<u32> {
+        self.conversations().map(|conversations| conversations.sessions)
+    }
+
+    /// How many lines of an artifact a round sends: sessions for a conversation, else requests.
+    pub fn entries(&self) -> u32 {
+        self.sessions().unwrap_or(self.requests)
+    }
+
+    /// The plan's key for [`Self::entries`].
+    pub fn entries_key(&self) -> &'static str {
+        if self.sessions().is_some() { "sessions" } else { "requests" }
+    }
+
+    /// Sets [`Self::entries`]. A conversation's `requests` is then an estimate, which the caller
+    /// must replace with the count of the turns in the artifact.
+    pub fn with_entries(mut self, entries: u32) -> Self {
+        let turns_per_entry = self.requests / self.entries().max(1);
+        self.requests = entries.saturating_mul(turns_per_entry.max(1));
+        if let Prompts::Conversations(conversations) = &mut self.prompts {
+            conversations.sessions = entries;
+        }
+        self
+    }
+
+    /// How many times as fast as it was recorded a trace is replayed.
+    pub fn speed(&self) -> Option<f64> {
+        self.trace().map(|trace| trace.speed)
+    }
+
+    /// Sets the speed of a trace. Any other workload is returned as it is.
+    pub fn with_speed(mut self, speed: f64) -> Self {
+        if let Prompts::Trace(trace) = &mut self.prompts {
+            trace.speed = speed;
+        }
+        self
+    }
+
+    pub fn history(&self) -> History {
+        self.conversations().map_or(History::Scripted, |conversations| conversations.history)
+    }
+
+    /// Whether requests belong to sessions, in which each waits for the one before it.
+    pub fn has_turns(&self) -> bool {
+        self.sessions().is_some() || self.trace().is_some_and(|trace| trace.sessions.is_some())
+    }
+
+    /// Whether a session may pause between its turns.
+    pub fn has_think_time(&self) -> bool {
+        match self.conversations() {
+            Some(conversations) => conversations.think_seconds != Some(0.0),
+            None => self.has_turns(),
+        }
+    }
+
+    /// The tokens that are in the context before each prompt.
+    pub fn depth(&self) -> u32 {
+        match self.prompts {
+            Prompts::Native { depth, .. } | Prompts::Varied(Varied { depth, .. }) => depth,
+            _ => 0,
+        }
+    }
+
+    /// The digest that the plan would give with `depth = 0`. The points of a curve over depth all
+    /// have the same one.
+    pub fn at_any_depth(&self) -> Digest {
+        let (prompts, cache) = match self.prompts {
+            Prompts::Native { prompt_tokens, .. } => {
+                (Prompts::Native { prompt_tokens, depth: 0 }, self.cache)
+            }
+            Prompts::Varied(varied) if varied.depth > 0 => {
+                (Varied { depth: 0, ..varied }.into(), Cache::Cold)
+            }
+            other => (other, self.cache),
+        };
+        Self { prompts, cache, ..self.clone() }.digest()
+    }
+
+    /// The most tokens in a prompt of generated text. For a batch, the tokens of one of its texts.
+    pub fn longest_prompt(&self) -> Option<u32> {
+        match self.prompts {
+            Prompts::Varied(varied) => Some(varied.prompt_tokens.max.saturating_add(varied.depth)),
+            Prompts::Trace(trace) => Some(trace.scaled_prompt(trace.longest_prompt)),
+            Prompts::Embeddings(batches) | Prompts::Reranks(batches) => batches.tokens,
+            other => other.tokens(),
+        }
+    }
+
+    /// The length, or the limit, of a reply, if every request has the same one.
+    pub fn uniform_output(&self) -> Option<u32> {
+        match self.prompts {
+            Prompts::Varied(varied) => varied.output_tokens.exact(),
+            Prompts::Trace(_) => None,
+            _ => Some(self.output_tokens),
+        }
+    }
+
+    /// The texts in each request of an `embedding` or `rerank` workload.
+    pub fn batch_size(&self) -> Option<u32> {
+        match self.prompts {
+            Prompts::Embeddings(batches) | Prompts::Reranks(batches) => Some(batches.size),
+            _ => None,
+        }
+    }
+
+    pub fn grader(&self) -> Option<Grader> {
+        match self.prompts {
+            Prompts::Questions(_) => Some(Grader::Number),
+            Prompts::Graded(graded) => Some(graded.grader),
+            _ => None,
+        }
+    }
+
+    pub fn uses_tools(&self) -> bool {
+        match self.prompts {
+            Prompts::Conversations(Conversations { has_tools, .. })
+            | Prompts::Graded(Graded { has_tools, .. }) => has_tools,
+            _ => false,
+        }
+    }
+
+    pub fn has_images(&self) -> bool {
+        match self.prompts {
+            Prompts::Conversations(Conversations { has_images, .. })
+            | Prompts::Graded(Graded { has_images, .. }) => has_images,
+            _ => self.images.is_some(),
+        }
+    }
+
+    pub fn trace(&self) -> Option<Trace> {
+        if let Prompts::Trace(trace) = self.prompts { Some(trace) } else { None }
+    }
+
+    fn conversations(&self) -> Option<Conversations> {
+        if let Prompts::Conversations(found) = self.prompts { Some(found) } else { None }
     }
 }
 

@@ -113,11 +113,15 @@ fn is_readable(workload: &v1::Workload) -> bool {
     let has_old_prompts = match workload.prompts.as_ref().and_then(|prompts| prompts.kind.as_ref())
     {
         Some(Listed(_) | GeneratedTokens(_) | Questions(_) | Native(_)) => true,
-        None => false,
+        Some(Varied(_) | Conversations(_) | Trace(_) | Graded(_) | Embeddings(_) | Reranks(_))
+        | None => false,
     };
-    let has_old_arrival =
-        workload.arrival.as_ref().is_some_and(|arrival| ARRIVALS.has(&arrival.kind));
-    has_old_prompts && has_old_arrival && CACHES.has(&workload.cache)
+    let is_old =
+        |arrival: &v1::Arrival| ARRIVALS.has(&arrival.kind) && arrival.burstiness.is_none();
+    has_old_prompts
+        && workload.arrival.as_ref().is_some_and(is_old)
+        && workload.images.is_none()
+        && CACHES.has(&workload.cache)
 }
 
 /// A new warning keeps its text under an old code, which says whether it rules out a verdict.

@@ -100,7 +100,8 @@ impl<'a> Collector<'a> {
     ) -> Result<(), DatasetError> {
         for (column, cell) in &mut row {
             // Parquet gives a nested column only the fields that a message has.
-            if column.eq_ignore_ascii_case("tools") && !cell.is_string() && entry::has_content(cell) {
+            if column.eq_ignore_ascii_case("tools") && !cell.is_string() && entry::has_content(cell)
+            {
                 let fault = "`tools` must be JSON text; save the data set as JSON Lines";
                 return Err(self.malformed(Invalid::new(fault)));
             }
@@ -142,7 +143,8 @@ impl<'a> Collector<'a> {
             Extract::Prompts => self.take_prompt(entry, size_bytes),
             Extract::Questions(Grader::Number) => self.take_number(entry, size_bytes),
             Extract::Questions(grader) => {
-                let question = question::read(entry, grader).map_err(|fault| self.malformed(fault))?;
+                let question =
+                    question::read(entry, grader).map_err(|fault| self.malformed(fault))?;
                 let Some(question) = question else { return self.skip(size_bytes) };
                 let parts = question.messages.iter().flat_map(|message| &message.parts);
                 self.note_contents(&question.tools, parts);
@@ -188,12 +190,18 @@ impl<'a> Collector<'a> {
         let skipped = self.counts.skipped;
         self.take_prompt(entry, size_bytes)?;
         if self.counts.skipped > skipped && self.counts.other_grader.is_none() {
-            self.counts.other_grader = entry::prompt_text(entry).and(question::likely_grader(entry));
+            self.counts.other_grader =
+                entry::prompt_text(entry).and(question::likely_grader(entry));
         }
         Ok(())
     }
 
-    fn take_text(&mut self, entry: &Value, size_bytes: usize, size: usize) -> Result<(), DatasetError> {
+    fn take_text(
+        &mut self,
+        entry: &Value,
+        size_bytes: usize,
+        size: usize,
+    ) -> Result<(), DatasetError> {
         let Some(text) = entry::prompt_text(entry) else { return self.skip(size_bytes) };
         self.batch_bytes += text.len();
         self.batch.push(text);
@@ -218,13 +226,20 @@ impl<'a> Collector<'a> {
         }
         if let Some(id) = id {
             self.gap_bytes += size_bytes;
-            return self.message_rows.add(id, entry, size_bytes).map_err(|fault| self.malformed(fault));
+            return self
+                .message_rows
+                .add(id, entry, size_bytes)
+                .map_err(|fault| self.malformed(fault));
         }
         let transcript = session::transcript(entry, options.history);
         self.write_session(transcript.map_err(|fault| self.malformed(fault))?, size_bytes, options)
     }
 
-    fn end_message_rows(&mut self, next: Option<&Value>, options: SessionOptions) -> Result<(), DatasetError> {
+    fn end_message_rows(
+        &mut self,
+        next: Option<&Value>,
+        options: SessionOptions,
+    ) -> Result<(), DatasetError> {
         match self.message_rows.end_unless(next) {
             Some(transcript) => self.write_session(transcript, 0, options),
             None => Ok(()),

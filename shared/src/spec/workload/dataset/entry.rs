@@ -35,8 +35,16 @@ const PART_KEY: &str = "text";
 pub(super) const USER_ROLES: &[&str] = &["human", "user"];
 pub(super) const SYSTEM_ROLES: &[&str] = &["system", "developer"];
 /// The other fields of a message, of a tool call and of a question's choices.
-const NESTED_KEYS: &[&str] =
-    &["tool_calls", "tool_call_id", "id", "function", "name", "arguments", "reasoning_content", "label"];
+const NESTED_KEYS: &[&str] = &[
+    "tool_calls",
+    "tool_call_id",
+    "id",
+    "function",
+    "name",
+    "arguments",
+    "reasoning_content",
+    "label",
+];
 
 /// An entry's line in the workload's artifact.
 pub(super) struct Line {
@@ -98,7 +106,8 @@ pub(super) fn query_and_documents(entry: &Value, count: usize) -> Option<(String
     let query = query.or_else(|| prompt_text(entry)).filter(|query| !is_blank(query))?;
     let lists = DOCUMENT_KEYS.iter().filter_map(|key| field(entry, &[key])?.as_array());
     let texts = lists.flatten().filter_map(|item| item.get(PART_KEY).unwrap_or(item).as_str());
-    let documents: Vec<_> = texts.filter(|text| !is_blank(text)).take(count).map(str::to_owned).collect();
+    let documents: Vec<_> =
+        texts.filter(|text| !is_blank(text)).take(count).map(str::to_owned).collect();
     (documents.len() == count).then_some((query, documents))
 }
 

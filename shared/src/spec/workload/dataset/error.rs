@@ -3,7 +3,10 @@
 use std::io;
 
 use super::entry::PROMPT_KEYS;
-use crate::{base::{limits, text}, spec::grade::Grader};
+use crate::{
+    base::{limits, text},
+    spec::grade::Grader,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {

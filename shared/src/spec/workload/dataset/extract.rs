@@ -51,7 +51,9 @@ impl Extract {
             Self::Questions(Grader::Number) => {
                 r#"questions; an entry looks like {"question": "...", "answer": "... #### 18"}"#
             }
-            Self::Questions(_) => r#"questions; an entry looks like {"question": "...", "answer": "..."}"#,
+            Self::Questions(_) => {
+                r#"questions; an entry looks like {"question": "...", "answer": "..."}"#
+            }
             Self::Sessions(SessionOptions { history: History::Scripted, .. }) => {
                 r#"session with a recorded reply; to use the model's own replies, set history = "live""#
             }

@@ -51,7 +51,10 @@ fn explain(error: serde_json::Error, size: &EntrySize) -> DatasetError {
         DatasetError::at_line(line, error)
     } else if line < error.line() as u64 {
         // An entry that lacks its end is only found to be broken on a later line.
-        DatasetError::at_line(line, format!("the entry that starts here is not valid JSON: {error}"))
+        DatasetError::at_line(
+            line,
+            format!("the entry that starts here is not valid JSON: {error}"),
+        )
     } else {
         DatasetError::Syntax(error)
     }

@@ -35,7 +35,9 @@ impl Transcript {
             self.tools = tools::read_definitions(tools)?;
         }
         let system = field(entry, SYSTEM_KEYS).and_then(Value::as_str);
-        if let Some(text) = system.filter(|text| !text.trim().is_empty() && self.messages.is_empty()) {
+        if let Some(text) =
+            system.filter(|text| !text.trim().is_empty() && self.messages.is_empty())
+        {
             self.push(Message::of_text(Role::System, text));
         }
         Ok(())
@@ -141,7 +143,11 @@ fn role_of(message: &Value) -> Result<Role, Invalid> {
     ];
     let found = roles.into_iter().find(|(words, _)| position_of(word, words).is_some());
     found.map(|(_, role)| role).ok_or_else(|| {
-        Invalid(format!("the role `{}` is not one of {}", shorten(word, 60), Role::WORDS.join(", ")))
+        Invalid(format!(
+            "the role `{}` is not one of {}",
+            shorten(word, 60),
+            Role::WORDS.join(", ")
+        ))
     })
 }
 

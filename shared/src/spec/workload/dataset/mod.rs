@@ -26,7 +26,6 @@ use std::io::{BufRead, BufReader, Read, Write};
 use flate2::bufread::MultiGzDecoder;
 use serde_json::Value;
 
-use self::{bounded::{EntrySize, Extent}, layout::Layout};
 pub use self::{
     bounded::MAX_ENTRY_BYTES,
     builtin::BuiltinSessions,
@@ -35,6 +34,10 @@ pub use self::{
     error::DatasetError,
     extract::{Extract, SessionOptions},
     trace::{TraceCounts, TraceOptions, read_trace},
+};
+use self::{
+    bounded::{EntrySize, Extent},
+    layout::Layout,
 };
 use crate::base::encoding::to_utf8;
 

@@ -39,7 +39,8 @@ pub(super) fn read(entry: &Value, grader: Grader) -> Result<Option<GradedQuestio
         transcript.push(Message::of_text(Role::User, paragraphs.join("\n\n")));
     }
     let tools = transcript.tools;
-    let mut messages: Vec<_> = transcript.messages.into_iter().map(|(message, _)| message).collect();
+    let mut messages: Vec<_> =
+        transcript.messages.into_iter().map(|(message, _)| message).collect();
     let recorded = messages.pop_if(|last| last.role == Role::Assistant);
     let Some(asked) = messages.last_mut().filter(|last| last.role != Role::System) else {
         return Ok(None);
@@ -145,7 +146,10 @@ impl Choices {
         let by_letter = by_letter.filter(|position| *position < count);
         let by_position = by_position.filter(|position| *position < count);
         // A table's cell has no type, so its "2" may be a position or a choice that reads 2.
-        if answer.is_string() && by_label.is_none() && by_position.zip(by_text).is_some_and(|(a, b)| a != b) {
+        if answer.is_string()
+            && by_label.is_none()
+            && by_position.zip(by_text).is_some_and(|(a, b)| a != b)
+        {
             return Err(Invalid(format!(
                 "the answer {text} is both a position and the text of a choice; give its letter"
             )));

@@ -106,7 +106,10 @@ pub(super) fn transcript(entry: &Value, history: History) -> Result<Transcript, 
 
 /// Makes a turn of what comes before each reply. With live history and no recorded reply, each user
 /// message ends a turn. The conversation has no turns if nothing can be sent.
-pub(super) fn split(transcript: Transcript, options: SessionOptions) -> Result<Conversation, Invalid> {
+pub(super) fn split(
+    transcript: Transcript,
+    options: SessionOptions,
+) -> Result<Conversation, Invalid> {
     let Transcript { tools, messages, .. } = transcript;
     let is_unanswered = options.history == History::Live
         && messages.iter().all(|(message, _)| message.role != Role::Assistant);
@@ -115,7 +118,8 @@ pub(super) fn split(transcript: Transcript, options: SessionOptions) -> Result<C
     for (message, pause_us) in messages {
         let role = message.role;
         // A greeting before the user's first message answers nothing, so it is only history.
-        let is_asked = turn.messages.iter().any(|sent| matches!(sent.role, Role::User | Role::Tool));
+        let is_asked =
+            turn.messages.iter().any(|sent| matches!(sent.role, Role::User | Role::Tool));
         if role == Role::Assistant && is_asked {
             turns.push(std::mem::take(&mut turn));
         }

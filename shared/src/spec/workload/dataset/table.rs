@@ -6,7 +6,11 @@ use csv::{ByteRecord, Reader, ReaderBuilder};
 use serde_json::Map;
 
 use super::{
-    bounded::{EntrySize, MAX_ENTRY_BYTES}, collector::Collector, entry, error::DatasetError, quotes::CheckedQuotes,
+    bounded::{EntrySize, MAX_ENTRY_BYTES},
+    collector::Collector,
+    entry,
+    error::DatasetError,
+    quotes::CheckedQuotes,
 };
 use crate::{base::text::counted, spec::workload::kind::Kind};
 

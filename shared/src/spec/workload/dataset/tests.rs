@@ -103,7 +103,11 @@ fn the_parts_that_are_not_sent_are_counted() {
         let file = entry.to_string();
         let counts = read(file.as_bytes(), "a.jsonl", Kind::Serving, 5, io::sink()).unwrap();
         let shortened = u32::from(parts_left_out > 0);
-        assert_eq!(counts, Counts { taken: 1, requests: 1, shortened, parts_left_out, ..Counts::default() }, "{file}");
+        assert_eq!(
+            counts,
+            Counts { taken: 1, requests: 1, shortened, parts_left_out, ..Counts::default() },
+            "{file}"
+        );
         assert_eq!(prompts(&file, "a.jsonl", 5).unwrap(), ["x"]);
     }
 }

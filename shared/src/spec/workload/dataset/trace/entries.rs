@@ -66,7 +66,11 @@ impl TryFrom<f64> for Tokens {
 
     fn try_from(number: f64) -> Result<Self, String> {
         let count = number as u32;
-        if f64::from(count) == number { Ok(Self(count)) } else { Err(format!("{number} is not a count of tokens")) }
+        if f64::from(count) == number {
+            Ok(Self(count))
+        } else {
+            Err(format!("{number} is not a count of tokens"))
+        }
     }
 }
 
@@ -81,7 +85,11 @@ impl TryFrom<serde_json::Number> for BlockId {
 
 impl Entry {
     /// `position` is unique to the entry. `block_tokens` replaces a format's usual size of a block.
-    pub(super) fn into_rows(self, position: u64, block_tokens: Option<u32>) -> Result<Vec<Row>, Invalid> {
+    pub(super) fn into_rows(
+        self,
+        position: u64,
+        block_tokens: Option<u32>,
+    ) -> Result<Vec<Row>, Invalid> {
         if let Some(requests) = self.requests {
             let block_tokens = self.block_size.map(|size| size.0).or(block_tokens);
             let block_tokens = block_tokens.unwrap_or(WEKA_BLOCK_TOKENS);
@@ -101,7 +109,11 @@ impl Entry {
         let input = required("input_length", self.input_length)?.0;
         let block_tokens = block_tokens.unwrap_or(MOONCAKE_BLOCK_TOKENS);
         Ok(vec![Row {
-            time_us: microseconds("timestamp", required("timestamp", self.timestamp)?, MILLISECOND_US)?,
+            time_us: microseconds(
+                "timestamp",
+                required("timestamp", self.timestamp)?,
+                MILLISECOND_US,
+            )?,
             input,
             output: required("output_length", self.output_length)?.0,
             sharing: blocks(u64::MAX, block_tokens, self.hash_ids, input)?,
@@ -122,7 +134,8 @@ impl Entry {
             }
         }
         let time_us = sent_us.or(times.iter().copied().min());
-        let time_us = time_us.ok_or_else(|| Invalid::new("none of its `timing_events` has a time"))?;
+        let time_us =
+            time_us.ok_or_else(|| Invalid::new("none of its `timing_events` has a time"))?;
         let turn = Turn {
             session: Digest::of(required("session_id", self.session_id)?.to_string()).seed(),
             order: self.round_index.unwrap_or(position),
@@ -191,12 +204,23 @@ impl WekaSession {
             output: required("out", request.output)?.0,
             images: 0,
             sharing: blocks(self.id, self.block_tokens, request.hash_ids, input)?,
-            turn: Some(Box::new(Turn { session: self.id, order, after, think_us, end_us: time_us })),
+            turn: Some(Box::new(Turn {
+                session: self.id,
+                order,
+                after,
+                think_us,
+                end_us: time_us,
+            })),
         })
     }
 }
 
-fn blocks(scope: u64, tokens: u32, ids: Option<Vec<BlockId>>, input: u32) -> Result<Sharing, Invalid> {
+fn blocks(
+    scope: u64,
+    tokens: u32,
+    ids: Option<Vec<BlockId>>,
+    input: u32,
+) -> Result<Sharing, Invalid> {
     let mut ids: Vec<_> = ids.into_iter().flatten().map(|id| id.0).collect();
     if tokens == 0 {
         return Err(Invalid::new("`block_size` is 0"));

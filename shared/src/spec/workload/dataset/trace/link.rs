@@ -41,12 +41,16 @@ pub(super) fn write(
             let Row { input, output, images, .. } = kept.row;
             let number = counts.taken;
             let previous = position.checked_sub(1).map(|before| &session.rows[before].row);
-            let mut line = TraceRow { wait_us: session.start_us, input, output, ..TraceRow::default() };
+            let mut line =
+                TraceRow { wait_us: session.start_us, input, output, ..TraceRow::default() };
             (line.parent, line.shared) = shared_start(kept, number, previous, &mut blocks);
             if let Some(turn) = &kept.row.turn {
                 if position > 0 {
                     line.after = awaited_numbers(&turn.after, &numbers, number);
-                    let ends = line.after.iter().map(|earlier| end_us(&session.rows[(earlier - first) as usize].row));
+                    let ends = line
+                        .after
+                        .iter()
+                        .map(|earlier| end_us(&session.rows[(earlier - first) as usize].row));
                     let gap_us = ends.max().map_or(0, |end_us| (kept.row.time_us - end_us).max(0));
                     line.wait_us = turn.think_us.unwrap_or(gap_us.unsigned_abs()).min(max_idle_us);
                 }
@@ -77,7 +81,8 @@ fn group(rows: Vec<KeptRow>, max_idle_us: u64) -> (Vec<Session>, u64) {
         clock_us += kept.row.time_us.abs_diff(previous_us).min(max_idle_us);
         previous_us = kept.row.time_us;
         let next = sessions.len();
-        let known = kept.row.turn.as_ref().map(|turn| *positions.entry(turn.session).or_insert(next));
+        let known =
+            kept.row.turn.as_ref().map(|turn| *positions.entry(turn.session).or_insert(next));
         match sessions.get_mut(known.unwrap_or(next)) {
             Some(session) => session.rows.push(kept),
             None => sessions.push(Session { start_us: clock_us, rows: vec![kept] }),

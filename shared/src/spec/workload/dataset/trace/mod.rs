@@ -15,7 +15,12 @@ mod tests;
 use std::io::{BufRead, Write};
 
 use self::{entries::Entry, selection::Selection};
-use super::{bounded::{EntrySize, Extent}, error::DatasetError, json, layout::Layout};
+use super::{
+    bounded::{EntrySize, Extent},
+    error::DatasetError,
+    json,
+    layout::Layout,
+};
 
 /// A WEKA session lists every block of every request, so its entry can be far larger than a prompt.
 const MAX_ENTRY_BYTES: usize = 64 << 20;

@@ -110,10 +110,9 @@ impl Selection {
     pub(super) fn finish(self) -> Result<Selected, DatasetError> {
         let last_failed = self.rows.values().map(|kept| kept.failed_before).max();
         match last_failed {
-            None if self.skip > 0 && self.rows_seen <= self.skip => Err(DatasetError::Table(format!(
-                "`skip` passes over all of its {} rows",
-                self.rows_seen
-            ))),
+            None if self.skip > 0 && self.rows_seen <= self.skip => Err(DatasetError::Table(
+                format!("`skip` passes over all of its {} rows", self.rows_seen),
+            )),
             None => Err(DatasetError::Empty(EXPECTED)),
             Some(failed) => Ok(Selected {
                 failed: if self.is_full() { failed } else { self.failed },

@@ -41,14 +41,17 @@ pub(super) fn read(mut file: impl BufRead, selection: &mut Selection) -> Result<
         for line in String::from_utf8_lossy(&bytes).trim_end_matches(['\r', '\n']).split('\r') {
             let line = line.trim_start_matches('\u{feff}');
             number += 1;
-            let is_empty = line.chars().all(|letter| letter.is_whitespace() || ",;\"".contains(letter));
+            let is_empty =
+                line.chars().all(|letter| letter.is_whitespace() || ",;\"".contains(letter));
             match &header {
                 None if number > MAX_LINES_ABOVE => return Err(no_header()),
                 None => header = Header::find(line),
                 // Files that were joined repeat their header.
                 Some(header) if is_empty || line == header.line => {}
                 Some(header) => {
-                    selection.offer(header.row(line).map_err(|fault| DatasetError::at_line(number, fault))?)?;
+                    selection.offer(
+                        header.row(line).map_err(|fault| DatasetError::at_line(number, fault))?,
+                    )?;
                 }
             }
             if selection.is_settled()? {
@@ -73,8 +76,9 @@ impl Header {
         [',', '\t', ';'].into_iter().find_map(|delimiter| {
             let names: Vec<_> = cells(line, delimiter).map(str::to_owned).collect();
             let letters = |name: &str| name.to_lowercase().replace([' ', '_'], "");
-            let column =
-                |known: &[&str]| names.iter().position(|name| known.contains(&letters(name).as_str()));
+            let column = |known: &[&str]| {
+                names.iter().position(|name| known.contains(&letters(name).as_str()))
+            };
             Some(Self {
                 line: line.to_owned(),
                 delimiter,
