@@ -16,9 +16,8 @@ mod writer;
 
 use std::{fs::File, io::Write, sync::Arc};
 
-use regatta_shared::spec::workload::{
-    Kind,
-    dataset::{Collector, Counts, DatasetError, is_prompt_key},
+use regatta_shared::spec::workload::dataset::{
+    Collector, Counts, DatasetError, Extract, is_prompt_key,
 };
 use serde_json::Map;
 
@@ -33,15 +32,15 @@ use self::{
 /// The first four bytes of every Parquet file.
 pub(crate) const SIGNATURE: &[u8] = b"PAR1";
 
-/// Writes the artifact of a workload of this kind, from up to `wanted` rows of the file.
+/// Writes the artifact of a workload, from up to `wanted` rows of the file.
 pub(crate) fn read(
     file: File,
-    kind: Kind,
+    extract: impl Into<Extract> + Send,
     wanted: u32,
     mut artifact: impl Write + Send,
 ) -> Result<Counts, DatasetError> {
     let read = || {
-        let mut collector = Collector::new(kind, wanted, &mut artifact);
+        let mut collector = Collector::new(extract, wanted, &mut artifact);
         read_rows(file, &mut collector)?;
         Ok(collector.finish()?)
     };

@@ -12,7 +12,10 @@ use parquet::{
     schema::parser::parse_message_type,
 };
 use proptest::prelude::*;
-use regatta_shared::{fixtures::seeded, spec::workload::dataset};
+use regatta_shared::{
+    fixtures::seeded,
+    spec::workload::{Kind, dataset},
+};
 use serde_json::json;
 
 use super::*;
