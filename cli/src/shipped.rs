@@ -22,6 +22,7 @@ pub(crate) const ALL: &[Shipped] = shipped!(
     "on-device",
     "sweep",
     "speculation",
+    "pull-request",
     "localmaxxing"
 );
 

@@ -28,6 +28,16 @@ impl User {
         Self::linked_to_cache(&["packages"])
     }
 
+    /// Has llama.cpp's package and the machine lock. Whatever else it installs is its own.
+    pub(crate) fn with_own_packages() -> Self {
+        let user = Self::linked_to_cache(&["machine.lock"]);
+        let package = llama_cpp().parent().unwrap().to_owned();
+        let packages = user.path("cache/packages");
+        fs::create_dir(&packages).unwrap();
+        symlink(&package, packages.join(package.file_name().unwrap())).unwrap();
+        user
+    }
+
     fn linked_to_cache(names: &[&str]) -> Self {
         // The conversion installs llama.cpp and creates the lock, so the links have targets.
         gguf();

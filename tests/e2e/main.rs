@@ -4,10 +4,12 @@
 
 mod engine_cache;
 mod fake;
+mod github;
 mod harness;
 mod lab;
 mod processes;
 mod proxy;
+mod repository;
 mod results;
 mod sample_data;
 mod script;
@@ -27,6 +29,7 @@ mod capacity;
 mod chaos;
 mod database_links;
 mod datasets;
+mod default_builds;
 mod devices;
 mod dialects;
 mod doctor;
@@ -64,6 +67,7 @@ mod security;
 mod servers;
 mod settings;
 mod shipped;
+mod source_builds;
 mod storage;
 mod studies;
 mod terminal;

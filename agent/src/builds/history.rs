@@ -107,7 +107,9 @@ impl History {
                 format!("pull request {number}; give the repository's URL as the `source`")
             }
             Some(number) => format!("pull request {number}; set `ref` to one that exists"),
-            None if name.starts_with("pull/") => format!("{name}; set `ref` to a pull request's number, as in pull/123"),
+            None if name.starts_with("pull/") => {
+                format!("{name}; set `ref` to a pull request's number, as in pull/123")
+            }
             None => format!("tag, branch or commit named {name}"),
         };
         Ok(commit.ok_or_else(|| Invalid(format!("{} has no {missing}", self.repository)))?)

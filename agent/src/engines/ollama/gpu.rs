@@ -48,7 +48,9 @@ fn package_fault(version: &str, gpu: &Accelerator, fallback: Option<&str>) -> Op
         _ => return None,
     };
     let cure = match fallback {
-        Some(fallback) => format!("{fallback}; install Ollama's own release by hand and set version = \"installed\""),
+        Some(fallback) => format!(
+            "{fallback}; install Ollama's own release by hand and set version = \"installed\""
+        ),
         None => format!("use Ollama's own release with release = \"v{version}\""),
     };
     Some(format!("conda-forge's package of Ollama {version} {cause}; {cure}, or {ASK_FOR_CPU}"))
