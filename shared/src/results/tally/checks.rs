@@ -1,22 +1,21 @@
-//! Checks that the server did the work that was asked for, and that the client kept up with it.
+//! Checks that the server did the work that was asked for.
 
 use std::collections::BTreeMap;
 
 use super::delivery_checks::DeliveryChecks;
 use crate::{
     base::{
-        text::{self, figure},
+        text,
         warning::{Code, Warning},
     },
     results::{
-        metrics::{Figure, Metric, request::ms},
         report::RoundReport,
         result::RequestCounts,
         sample::{ErrorKind, Sample, TokenSource},
     },
     spec::{
         slots,
-        workload::{ArrivalKind, Cache, Workload},
+        workload::{Cache, Workload},
     },
 };
 
@@ -35,10 +34,6 @@ pub(super) struct Checks {
     empty: u64,
     estimated: u64,
     delivery: DeliveryChecks,
-    sent_late: u64,
-    read_late: u64,
-    send_delay_ms: f64,
-    in_flight_ms: f64,
 }
 
 /// A token count may be off by 2 tokens or 2%, because of a start token or a word that splits.
@@ -48,28 +43,15 @@ const SLACK_SHARE: f64 = 0.02;
 /// server dropped part of the prompt.
 const MAX_BYTES_PER_TOKEN: u32 = 16;
 const USUAL_BYTES_PER_TOKEN: u32 = 4;
-/// A delay of up to 10 ms can be the jitter of a timer or the scheduler.
-const MAX_JITTER_MS: f64 = 10.0;
-/// Up to 1% of requests can be late without moving the 99th percentile much.
-const TAIL_SHARE: f64 = 0.01;
-/// Streams that idle for over 5% of the time put less load on the server than the plan asked for.
-const MAX_IDLE_SHARE: f64 = 0.05;
-/// A measuring thread that is busy for over 90% of the time has no room for bursts.
-const MAX_BUSY_SHARE: f64 = 0.9;
 
 impl Checks {
     pub(super) fn add(&mut self, sample: &Sample, workload: &Workload) {
         self.samples += 1;
-        let send_delay_ns = sample.sent_ns.map_or(0, |sent| sent.saturating_sub(sample.planned_ns));
-        self.sent_late += u64::from(ms(send_delay_ns) > MAX_JITTER_MS);
-        self.send_delay_ms += ms(send_delay_ns);
-        self.in_flight_ms +=
-            sample.sent_ns.map_or(0.0, |sent| ms(sample.ended_ns.saturating_sub(sent)));
         match sample.error_kind {
             None => {
                 self.check_prompt(sample, workload);
                 self.check_reply_length(sample, workload);
-                self.check_stream(sample);
+                self.empty += u64::from(sample.first_token_ns.is_none());
                 self.delivery.add(sample, workload);
             }
             Some(ErrorKind::CutOff) => {}
@@ -124,17 +106,6 @@ impl Checks {
         self.estimated += u64::from(!server_counted);
     }
 
-    fn check_stream(&mut self, sample: &Sample) {
-        let Some(first) = sample.first_token_ns else {
-            self.empty += 1;
-            return;
-        };
-        // A read lag below 5% of TTFT changes the figures too little to warn about.
-        let ttft_ns = first.saturating_sub(sample.sent_ns.unwrap_or(0));
-        let lag_ns = sample.read_lag_ns.unwrap_or(0);
-        self.read_late += u64::from(ms(lag_ns) > MAX_JITTER_MS && lag_ns > ttft_ns / 20);
-    }
-
     pub(super) fn tokens_are_estimated(&self) -> bool {
         self.estimated > 0
     }
@@ -143,7 +114,6 @@ impl Checks {
         &self,
         workload: &Workload,
         requests: &RequestCounts,
-        metrics: &BTreeMap<Metric, Figure>,
         reports: &[RoundReport],
         is_running_server: bool,
     ) -> Vec<Warning> {
@@ -152,9 +122,6 @@ impl Checks {
         let mut warnings = Vec::from_iter(failures);
         warnings.extend(self.work_warnings(requests));
         warnings.extend(time_cap(workload, requests));
-        if workload.info().is_load_test() {
-            warnings.extend(self.client_warnings(workload, metrics, reports));
-        }
         warnings
     }
 
@@ -233,76 +200,6 @@ impl Checks {
         warn(Code::EstimatedTokens, self.estimated, completed, what, advice);
 
         warnings.extend(self.delivery.warnings());
-        warnings
-    }
-
-    fn client_warnings(
-        &self,
-        workload: &Workload,
-        metrics: &BTreeMap<Metric, Figure>,
-        reports: &[RoundReport],
-    ) -> Vec<Warning> {
-        let mut warnings = Vec::new();
-        let value = |metric| metrics.get(&metric).and_then(|figure| figure.headline());
-        let worst = |metric| match metrics.get(&metric) {
-            Some(Figure::Distribution(distribution)) => figure(distribution.max.unwrap_or(0.0)),
-            _ => "?".to_owned(),
-        };
-        let exceeds_tail = |count: u64| count as f64 > self.samples as f64 * TAIL_SHARE;
-        let samples = self.samples;
-        let streams = f64::from(workload.streams());
-        let peak = value(Metric::PeakConcurrency).unwrap_or(0.0);
-
-        if let Some(rate) = workload.arrival.rate()
-            && exceeds_tail(self.sent_late)
-        {
-            let sent = value(Metric::SendRate).map_or("?".to_owned(), figure);
-            let message = format!(
-                "{} of {samples} requests left late, by up to {} ms, at {sent} of the planned \
-                 {rate} req/s; TTFT and latency leave that wait out",
-                self.sent_late,
-                worst(Metric::SendDelay),
-            );
-            let advice = if peak >= streams {
-                "they waited for a free stream; raise `concurrency` or lower `rate`"
-            } else {
-                "lower `rate`, or give the agent a core of its own"
-            };
-            warnings.push(Warning::new(Code::ClientBehind, message, advice));
-        }
-
-        let busy = reports.iter().map(|report| report.client_busy).fold(0.0, f64::max);
-        if busy > MAX_BUSY_SHARE || exceeds_tail(self.read_late) {
-            let message = format!(
-                "the client may be the limit: it was busy {:.0}% of the time, and {} of {samples} \
-                 replies waited to be read, for up to {} ms",
-                busy * 100.0,
-                self.read_late,
-                worst(Metric::ReadLag),
-            );
-            let advice = "give the agent a core of its own, or use fewer streams";
-            warnings.push(Warning::new(Code::ClientLimited, message, advice));
-        }
-
-        let idle = self.send_delay_ms / (self.send_delay_ms + self.in_flight_ms);
-        let should_fill_streams =
-            matches!(workload.arrival.kind(), ArrivalKind::Closed | ArrivalKind::AllAtOnce);
-        if should_fill_streams && peak > 0.0 && peak < streams {
-            let message = format!("at most {peak} requests were in flight, not {streams}");
-            let advice = "requests ended or were refused faster than connections could be made";
-            warnings.push(Warning::new(Code::LowConcurrency, message, advice));
-        } else if workload.arrival.kind() == ArrivalKind::Closed
-            && exceeds_tail(self.sent_late)
-            && idle > MAX_IDLE_SHARE
-        {
-            let message = format!(
-                "streams stood idle for {:.0}% of the time between requests, so throughput \
-                 reads low",
-                idle * 100.0
-            );
-            let advice = "if connect_ms is the cause, run the agent nearer to the server";
-            warnings.push(Warning::new(Code::LowConcurrency, message, advice));
-        }
         warnings
     }
 }

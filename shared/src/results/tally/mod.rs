@@ -2,6 +2,7 @@
 
 mod cache;
 mod checks;
+mod client_checks;
 mod count;
 mod delivery_checks;
 mod grades;
@@ -20,8 +21,8 @@ use std::{
 };
 
 use self::{
-    cache::IdealCache, checks::Checks, count::add_count, per_round::Flight, totals::Totals,
-    turns::Turns,
+    cache::IdealCache, checks::Checks, client_checks::ClientChecks, count::add_count,
+    per_round::Flight, totals::Totals, turns::Turns,
 };
 use crate::{
     base::{
@@ -53,6 +54,7 @@ pub struct Tally {
     requests: RequestCounts,
     tokens: TokenCounts,
     checks: Checks,
+    client_checks: ClientChecks,
     grades: Option<Grades>,
     turns: Turns,
     round_ideal: IdealCache,
@@ -71,6 +73,7 @@ impl Tally {
             requests: RequestCounts { completed: Some(0), failed: Some(0), ..Default::default() },
             tokens: TokenCounts { input: Some(0), output: Some(0), cached: Some(0) },
             checks: Checks::default(),
+            client_checks: ClientChecks::default(),
             turns: Turns::default(),
             round_ideal: IdealCache::default(),
             round_totals: Totals::default(),
@@ -93,9 +96,8 @@ impl Tally {
         self.turns.add(sample, ideal_tokens, &self.workload);
         self.round_totals.add(sample, ideal_tokens, &self.workload);
         self.job_totals.add(sample, ideal_tokens, &self.workload);
-        if let Some(sent_ns) = sample.sent_ns {
-            self.round_flights.push(Flight { sent_ns, ended_ns: sample.ended_ns.max(sent_ns) });
-        }
+        self.round_flights.extend(Flight::of(sample));
+        self.client_checks.add(sample);
         match sample.error_kind {
             None => {
                 add_count(&mut self.requests.completed, Some(1));
@@ -115,6 +117,7 @@ impl Tally {
         let mut totals = mem::take(&mut self.round_totals);
         let flights = mem::take(&mut self.round_flights);
         self.round_ideal = IdealCache::default();
+        self.client_checks.end_round();
         let window_ns = per_round::window_ns(&flights).unwrap_or(0);
         totals.add_window(window_ns, report.gpus.len());
         self.job_totals.add_window(window_ns, report.gpus.len());
@@ -223,10 +226,12 @@ impl Tally {
         let mut warnings = self.checks.warnings(
             &self.workload,
             &self.requests,
-            &result.metrics,
             reports,
             result.is_of_running_server(),
         );
+        if self.workload.info().is_load_test() {
+            warnings.extend(self.client_checks.warnings(&self.workload, &result.metrics, reports));
+        }
         warnings.extend(round_checks::reported_by_agent(reports));
         warnings.extend(round_checks::engine_changed(reports));
         warnings.extend(round_checks::model_changed(reports));

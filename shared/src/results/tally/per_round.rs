@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    results::{metrics::Metric, report::RoundReport},
-    spec::workload::Workload,
+    results::{metrics::Metric, report::RoundReport, sample::Sample},
+    spec::workload::{ArrivalKind, Workload},
 };
 
 /// When a request was in flight.
@@ -13,6 +13,19 @@ pub(super) struct Flight {
     pub(super) sent_ns: u64,
     /// Never before `sent_ns`.
     pub(super) ended_ns: u64,
+}
+
+impl Flight {
+    /// Absent if the request was never sent.
+    pub(super) fn of(sample: &Sample) -> Option<Self> {
+        let sent_ns = sample.sent_ns?;
+        Some(Self { sent_ns, ended_ns: sample.ended_ns.max(sent_ns) })
+    }
+}
+
+/// Whether requests are due at set times, however fast the server is.
+pub(super) fn is_timed(workload: &Workload) -> bool {
+    workload.arrival.rate().is_some() || workload.arrival.kind() == ArrivalKind::Trace
 }
 
 /// Returns the time from the first request sent to the last request ended.
@@ -27,11 +40,10 @@ pub(super) fn load_values(
     flights: &[Flight],
     workload: &Workload,
 ) -> impl Iterator<Item = (Metric, Option<f64>)> {
-    let is_open_loop = workload.arrival.rate().is_some();
     [
         (Metric::Duration, window_ns(flights).map(|window| window as f64 / 1e9)),
         (Metric::PeakConcurrency, Some(peak_concurrency(flights) as f64)),
-        (Metric::SendRate, if is_open_loop { send_rate(flights) } else { None }),
+        (Metric::SendRate, if is_timed(workload) { send_rate(flights) } else { None }),
     ]
     .into_iter()
 }
@@ -81,7 +93,7 @@ fn send_rate(flights: &[Flight]) -> Option<f64> {
     (last > first).then(|| (flights.len() - 1) as f64 * 1e9 / (last - first) as f64)
 }
 
-fn peak_concurrency(flights: &[Flight]) -> i64 {
+pub(super) fn peak_concurrency(flights: &[Flight]) -> i64 {
     let mut changes: Vec<_> =
         flights.iter().flat_map(|flight| [(flight.sent_ns, 1), (flight.ended_ns, -1)]).collect();
     // At the same instant an end sorts before a send, so back-to-back requests do not overlap.
