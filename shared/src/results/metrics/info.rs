@@ -18,7 +18,8 @@ pub struct MetricInfo {
     pub is_speed: bool,
     pub(crate) aggregation: Aggregation,
     pub(crate) source: SourceRule,
-    /// Every metric applies to load tests. These are the other workloads that it applies to.
+    /// Every metric applies to load tests that generate text. These are the other workloads that it
+    /// applies to.
     pub(crate) also_for: &'static [OtherWorkload],
 }
 
@@ -75,11 +76,13 @@ pub(crate) enum SourceRule {
     Always(Source),
 }
 
-/// A workload that is not a load test. Some metrics would mislead for such a workload.
+/// A workload for which some metrics would mislead.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum OtherWorkload {
     /// Graded questions. The engine may take their prompts from its cache.
     Graded,
     /// The engine's own benchmark tool, which has no client and no queue.
     EngineTool,
+    /// Texts to embed or to rank. Their replies have no tokens, and do not stream.
+    Batches,
 }

@@ -14,7 +14,7 @@ pub use info::{Direction, MetricInfo, Unit};
 pub use source::Source;
 pub use table::Metric;
 
-use crate::spec::workload::{KindInfo, Workload};
+use crate::spec::workload::{Cache, Kind, KindInfo, Workload};
 use info::{Aggregation, OtherWorkload};
 
 /// The version of the formulas. Results of different versions are not compared, so raise it
@@ -43,10 +43,18 @@ impl Metric {
 
     /// Returns the metric that best sums up a workload.
     pub(crate) fn default_for(workload: &Workload) -> Self {
-        if workload.info().graded {
+        let info = workload.info();
+        if info.graded {
             Self::Accuracy
+        } else if !info.generates() {
+            if workload.arrival.rate().is_some() { Self::Latency } else { Self::ItemThroughput }
+        } else if matches!(workload.kind(), Kind::Conversation | Kind::Trace) {
+            // Think time and the trace's own times set the throughput, and decode speed would not
+            // show what the cache saves.
+            Self::Latency
         } else if workload.output_tokens < 2 {
-            Self::Prefill
+            // Prefill speed leaves out the cached tokens, so it would not show that either.
+            if workload.cache == Cache::Shared { Self::Ttft } else { Self::Prefill }
         } else if workload.streams() == 1 {
             Self::Decode
         } else {
@@ -61,9 +69,11 @@ impl Metric {
         }
     }
 
-    pub(super) fn applies_to(self, workload: KindInfo) -> bool {
+    pub(crate) fn applies_to(self, workload: KindInfo) -> bool {
         let Some(info) = self.info() else { return false };
-        if workload.is_load_test() {
+        if !workload.generates() {
+            info.also_for.contains(&OtherWorkload::Batches)
+        } else if workload.is_load_test() {
             true
         } else if workload.graded {
             info.also_for.contains(&OtherWorkload::Graded)

@@ -58,7 +58,7 @@ metrics! {
     }
     Latency = "latency_ms" {
         label: "Latency", unit: Milliseconds, better: Some(Lower), is_speed: true,
-        aggregation: PerRequest, source: Timer, also_for: &[],
+        aggregation: PerRequest, source: Timer, also_for: &[Batches],
         definition: "Time from sending a request until its reply has ended.",
     }
     Prefill = "prefill_tok_s" {
@@ -78,7 +78,7 @@ metrics! {
     }
     InputThroughput = "input_throughput_tok_s" {
         label: "Input throughput", unit: TokensPerSecond, better: Some(Higher), is_speed: true,
-        aggregation: FromTotals, source: Timer, also_for: &[],
+        aggregation: FromTotals, source: Timer, also_for: &[Batches],
         definition: "All prompt tokens divided by the length of the round. This is not a prefill \
                      speed.",
     }
@@ -89,12 +89,12 @@ metrics! {
     }
     RequestThroughput = "request_throughput_req_s" {
         label: "Request rate", unit: RequestsPerSecond, better: Some(Higher), is_speed: true,
-        aggregation: FromTotals, source: Timer, also_for: &[],
+        aggregation: FromTotals, source: Timer, also_for: &[Batches],
         definition: "Completed requests divided by the length of the round.",
     }
     Goodput = "goodput_req_s" {
         label: "Goodput", unit: RequestsPerSecond, better: Some(Higher), is_speed: true,
-        aggregation: FromTotals, source: Timer, also_for: &[],
+        aggregation: FromTotals, source: Timer, also_for: &[Batches],
         definition: "Requests that met every limit in the plan, divided by the length of the \
                      round.",
     }
@@ -105,32 +105,35 @@ metrics! {
     }
     Load = "load_ms" {
         label: "Load time", unit: Milliseconds, better: Some(Lower), is_speed: true,
-        aggregation: MeanOfRounds, source: Timer, also_for: &[Graded],
+        aggregation: MeanOfRounds, source: Timer, also_for: &[Graded, Batches],
         definition: "Time from starting the engine until it can answer.",
     }
     PeakMemory = "peak_memory_bytes" {
         label: "Peak memory", unit: Bytes, better: Some(Lower), is_speed: false,
-        aggregation: MaxOfRounds, source: MemorySensor, also_for: &[Graded, EngineTool],
+        aggregation: MaxOfRounds, source: MemorySensor, also_for: &[Graded, EngineTool, Batches],
         definition: "The most memory that the engine used, by the measure that suits the machine.",
     }
     ProcessMemory = "peak_process_memory_bytes" {
         label: "Process memory", unit: Bytes, better: Some(Lower), is_speed: false,
-        aggregation: MaxOfRounds, source: Always(Source::ProcessRss), also_for: &[Graded, EngineTool],
+        aggregation: MaxOfRounds, source: Always(Source::ProcessRss),
+        also_for: &[Graded, EngineTool, Batches],
         definition: "The peak resident memory of the engine's processes.",
     }
     DeviceMemory = "peak_device_memory_bytes" {
         label: "GPU memory", unit: Bytes, better: Some(Lower), is_speed: false,
-        aggregation: MaxOfRounds, source: Always(Source::DeviceMemory), also_for: &[Graded, EngineTool],
+        aggregation: MaxOfRounds, source: Always(Source::DeviceMemory),
+        also_for: &[Graded, EngineTool, Batches],
         definition: "The most memory that the engine used on its GPUs.",
     }
     RamDrop = "available_ram_drop_bytes" {
         label: "RAM drop", unit: Bytes, better: Some(Lower), is_speed: false,
-        aggregation: MaxOfRounds, source: Always(Source::RamDrop), also_for: &[Graded, EngineTool],
+        aggregation: MaxOfRounds, source: Always(Source::RamDrop),
+        also_for: &[Graded, EngineTool, Batches],
         definition: "The largest fall in available RAM while the engine ran.",
     }
     Power = "mean_power_w" {
         label: "Power", unit: Watts, better: None, is_speed: false,
-        aggregation: MeanOfRounds, source: EnergySensor, also_for: &[],
+        aggregation: MeanOfRounds, source: EnergySensor, also_for: &[Batches],
         definition: "Mean power while requests ran. It covers only what its sensor measures, such \
                      as a GPU's board.",
     }
@@ -174,37 +177,37 @@ metrics! {
     }
     Duration = "duration_s" {
         label: "Round length", unit: Seconds, better: None, is_speed: false,
-        aggregation: MeanOfRounds, source: Timer, also_for: &[Graded],
+        aggregation: MeanOfRounds, source: Timer, also_for: &[Graded, Batches],
         definition: "Time from sending a round's first request until its last request has ended.",
     }
     MeanConcurrency = "mean_concurrency" {
         label: "Mean concurrency", unit: Requests, better: None, is_speed: false,
-        aggregation: FromTotals, source: Timer, also_for: &[],
+        aggregation: FromTotals, source: Timer, also_for: &[Batches],
         definition: "The average number of requests in flight.",
     }
     PeakConcurrency = "peak_concurrency" {
         label: "Peak concurrency", unit: Requests, better: None, is_speed: false,
-        aggregation: MaxOfRounds, source: Timer, also_for: &[],
+        aggregation: MaxOfRounds, source: Timer, also_for: &[Batches],
         definition: "The largest number of requests in flight at once.",
     }
     SendRate = "send_rate_req_s" {
         label: "Send rate", unit: RequestsPerSecond, better: None, is_speed: false,
-        aggregation: MeanOfRounds, source: Timer, also_for: &[],
+        aggregation: MeanOfRounds, source: Timer, also_for: &[Batches],
         definition: "The rate at which the client sent requests in an open loop.",
     }
     SendDelay = "send_delay_ms" {
         label: "Send delay", unit: Milliseconds, better: Some(Lower), is_speed: false,
-        aggregation: PerRequest, source: Timer, also_for: &[],
+        aggregation: PerRequest, source: Timer, also_for: &[Batches],
         definition: "How late the client sent a request. No latency includes this time.",
     }
     Connect = "connect_ms" {
         label: "Connect", unit: Milliseconds, better: Some(Lower), is_speed: false,
-        aggregation: PerRequest, source: Timer, also_for: &[],
+        aggregation: PerRequest, source: Timer, also_for: &[Batches],
         definition: "Time to connect, including TLS. No latency includes this time.",
     }
     ReadLag = "read_lag_ms" {
         label: "Read lag", unit: Milliseconds, better: Some(Lower), is_speed: false,
-        aggregation: PerRequest, source: Timer, also_for: &[],
+        aggregation: PerRequest, source: Timer, also_for: &[Batches],
         definition: "The longest time that a reply's bytes waited for the agent to read them.",
     }
     DraftAcceptance = "draft_acceptance" {
@@ -220,7 +223,7 @@ metrics! {
     }
     PeakQueue = "peak_queued_requests" {
         label: "Longest queue", unit: Requests, better: Some(Lower), is_speed: false,
-        aggregation: MaxOfRounds, source: Always(Source::Engine), also_for: &[Graded],
+        aggregation: MaxOfRounds, source: Always(Source::Engine), also_for: &[Graded, Batches],
         definition: "The most requests that were seen waiting in the engine's queue.",
     }
     PeakKvCache = "peak_kv_cache_share" {
@@ -245,7 +248,7 @@ metrics! {
     }
     ItemThroughput = "item_throughput_items_s" {
         label: "Item rate", unit: ItemsPerSecond, better: Some(Higher), is_speed: true,
-        aggregation: FromTotals, source: Timer, also_for: &[],
+        aggregation: FromTotals, source: Timer, also_for: &[Batches],
         definition: "The texts embedded or the documents ranked, divided by the length of the \
                      round.",
     }

@@ -39,6 +39,8 @@ pub(super) struct Checks {
 /// A token count may be off by 2 tokens or 2%, because of a start token or a word that splits.
 const SLACK_TOKENS: u32 = 2;
 const SLACK_SHARE: f64 = 0.02;
+/// A model puts 2 special tokens around a text to embed, and up to 4 around a pair to rank.
+const MAX_SEPARATORS_PER_ITEM: u32 = 4;
 /// No tokenizer packs 16 bytes of ordinary text into a token, so a lower count means that the
 /// server dropped part of the prompt.
 const MAX_BYTES_PER_TOKEN: u32 = 16;
@@ -50,16 +52,18 @@ impl Checks {
         match sample.error_kind {
             None => {
                 self.check_prompt(sample, workload);
-                self.check_reply_length(sample, workload);
-                self.empty += u64::from(sample.first_token_ns.is_none());
-                self.delivery.add(sample, workload);
+                if workload.info().generates() {
+                    self.check_reply_length(sample, workload);
+                    self.empty += u64::from(sample.first_token_ns.is_none());
+                    self.delivery.add(sample, workload);
+                }
             }
             Some(ErrorKind::CutOff) => {}
             Some(kind) => {
                 let message = || sample.error_message.clone().unwrap_or_default();
                 self.first_errors.entry(kind).or_insert_with(message);
                 if kind == ErrorKind::ContextOverflow {
-                    let tokens = sample.prompt_tokens.unwrap_or(0);
+                    let tokens = sent_tokens(sample).unwrap_or(0);
                     self.longest_overflow = self.longest_overflow.max(tokens);
                 }
             }
@@ -74,23 +78,25 @@ impl Checks {
             input.unwrap_or(0),
             cached,
         );
-        match (input, sample.prompt_tokens, workload.prompts.tokens()) {
-            (Some(input), Some(sent), _) | (Some(input), None, Some(sent)) => {
-                let slack = SLACK_TOKENS.max((f64::from(sent) * SLACK_SHARE) as u32);
-                self.truncated.add_if(input.saturating_add(slack) < sent, sent, input);
-                self.long_prompts.add_if(input > sent.saturating_add(slack), sent, input);
-            }
-            (Some(input), None, None) => {
-                let min_tokens = sample.prompt_bytes / MAX_BYTES_PER_TOKEN;
-                let likely_tokens = sample.prompt_bytes / USUAL_BYTES_PER_TOKEN;
-                self.truncated.add_if(input < min_tokens, likely_tokens, input);
-            }
-            (None, ..) => {}
+        let Some(input) = input else { return };
+        let Some(sent) = sent_tokens(sample).or(workload.prompts.tokens()) else {
+            let min_tokens = sample.prompt_bytes / MAX_BYTES_PER_TOKEN;
+            let likely_tokens = sample.prompt_bytes / USUAL_BYTES_PER_TOKEN;
+            self.truncated.add_if(input < min_tokens, likely_tokens, input);
+            return;
+        };
+        let slack = SLACK_TOKENS.max((f64::from(sent) * SLACK_SHARE) as u32);
+        self.truncated.add_if(input.saturating_add(slack) < sent, sent, input);
+        // Only the server knows how many tokens an image takes.
+        if !workload.has_images() {
+            let separators = sample.items.unwrap_or(0).saturating_mul(MAX_SEPARATORS_PER_ITEM);
+            let longest = sent.saturating_add(slack).saturating_add(separators);
+            self.long_prompts.add_if(input > longest, sent, input);
         }
     }
 
     fn check_reply_length(&mut self, sample: &Sample, workload: &Workload) {
-        let asked = workload.output_tokens;
+        let asked = sample.asked_output_tokens.unwrap_or(workload.output_tokens);
         let output = sample.output_tokens;
         let server_counted = sample.token_source == TokenSource::Server;
         let hit_a_limit = sample.hit_a_limit();
@@ -137,7 +143,11 @@ impl Checks {
             format!("{count} {kind} ({})", text::shorten(message, 300))
         });
         let causes = causes.collect::<Vec<_>>().join("; ");
-        let message = format!("{failed} of {} requests failed: {causes}", self.samples);
+        let mut message = format!("{failed} of {} requests failed: {causes}", self.samples);
+        if requests.abandoned > 0 {
+            let turns = text::counted(requests.abandoned, "later turn");
+            message += &format!("; that ended their sessions, and left {turns} unsent");
+        }
 
         let overflowed = requests.errors.contains_key(&ErrorKind::ContextOverflow);
         let passed_limit = max_context.filter(|limit| u64::from(self.longest_overflow) >= *limit);
@@ -204,6 +214,11 @@ impl Checks {
     }
 }
 
+/// The prompt's length by the agent's count, or else the length that was planned for it.
+fn sent_tokens(sample: &Sample) -> Option<u32> {
+    sample.prompt_tokens.or(sample.asked_input_tokens)
+}
+
 /// The requests whose token count was not the expected one, with the sums of both counts.
 #[derive(Default)]
 struct Mismatches {
@@ -229,7 +244,8 @@ impl Mismatches {
 }
 
 fn time_cap(workload: &Workload, requests: &RequestCounts) -> Option<Warning> {
-    let RequestCounts { unsent, cut_off, .. } = requests;
+    let unsent = requests.unsent - requests.abandoned;
+    let cut_off = requests.cut_off;
     if unsent + cut_off == 0 {
         return None;
     }
