@@ -20,12 +20,24 @@ const MAX_BURST_GAP_SHARE: f64 = 0.1;
 /// A small buffer gives bursts of only 3 chunks. It shows by doing so at least 5 times in a reply.
 const MIN_SMALL_BURST_CHUNKS: usize = 3;
 const MIN_SMALL_BURSTS: usize = 5;
+/// A call that streams token by token still has no chunk for its closing tag and the end token.
+const MAX_UNSTREAMED_CALL_TOKENS: usize = 2;
 /// A step that checks a long draft takes longer than the mean step.
 const MAX_FIRST_STEP_IN_MEAN_STEPS: u64 = 2;
 
 /// Whether the server generated tokens that it did not stream, so that TTFT is not prefill alone.
 pub(crate) fn hides_tokens(sample: &Sample) -> bool {
     sample.hidden_tokens > Some(MAX_HARMLESS_HIDDEN_TOKENS)
+}
+
+/// Whether the reply opened with a tool call that the server held back until it had recognised the
+/// call, or had all of it. TTFT then includes decoding an unknown number of tokens.
+pub(crate) fn held_tool_call(sample: &Sample) -> bool {
+    let opens_with_call =
+        sample.first_tool_call_ns.is_some() && sample.first_tool_call_ns <= sample.first_token_ns;
+    let chunks = 1 + sample.chunk_gaps_us.len();
+    let unseen_tokens = (sample.output_tokens as usize).saturating_sub(chunks);
+    opens_with_call && (unseen_tokens > MAX_UNSTREAMED_CALL_TOKENS || is_buffered(sample))
 }
 
 /// Whether the reply's first token was held back until many more had been generated.

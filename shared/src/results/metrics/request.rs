@@ -27,6 +27,7 @@ pub fn value(metric: Metric, sample: &Sample, workload: &Workload) -> Option<f64
         Metric::FirstAnswer => since_sent(sample.first_answer_ns).map(ms),
         Metric::Latency => since_sent(Some(sample.ended_ns)).map(ms),
         Metric::Decode | Metric::Prefill if delivery::is_buffered(sample) => None,
+        Metric::Decode | Metric::Prefill if delivery::held_tool_call(sample) => None,
         Metric::Prefill if delivery::hides_tokens(sample) => None,
         Metric::Decode => {
             let later_tokens =
@@ -65,7 +66,7 @@ pub(crate) fn input_tokens(sample: &Sample) -> Option<u32> {
     sample.input_tokens.or(sample.prompt_tokens)
 }
 
-/// Returns the prompt tokens that the engine computed. With a warm cache, the count is known only
+/// Returns the prompt tokens that the engine computed. With the cache on, the count is known only
 /// if the server reported its cached tokens.
 fn uncached_tokens(sample: &Sample, cache: Cache) -> Option<u32> {
     let cached = sample.cached_tokens.or((cache == Cache::Cold).then_some(0))?;
