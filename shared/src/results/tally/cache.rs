@@ -3,7 +3,15 @@
 use std::collections::HashMap;
 
 use super::count::add_count;
-use crate::results::{metrics::request, sample::Sample};
+use crate::{
+    base::warning::{Code, Warning},
+    results::{metrics::request, sample::Sample},
+};
+
+/// The hit rate may pass the ideal one by 5 points, because the ideal one may be an estimate.
+const MAX_EXCESS_SHARE: f64 = 0.05;
+/// A chat template's opening comes before the round's marker, so every prompt may share it.
+const MAX_TEMPLATE_TOKENS: u64 = 64;
 
 /// Sums over completed requests.
 #[derive(Clone, Copy)]
@@ -40,6 +48,23 @@ impl Hits {
 
     pub(super) fn ideal_rate(self) -> Option<f64> {
         self.share_of_input(self.ideal_tokens?)
+    }
+
+    /// Warns if the server reused more than these requests share, so the rest came from elsewhere.
+    pub(super) fn unplanned(self, requests: u64) -> Option<Warning> {
+        let rate = self.rate()?;
+        let ideal = self.ideal_rate()?;
+        let templates = self.share_of_input(requests * MAX_TEMPLATE_TOKENS)?;
+        let message = format!(
+            "{:.0}% of prompt tokens came from the cache, although the round's prompts share only \
+             {:.0}%",
+            100.0 * rate,
+            100.0 * ideal,
+        );
+        let advice = "the server reused other work or adds a long prompt of its own, so TTFT may \
+                      look too good";
+        (rate - ideal > MAX_EXCESS_SHARE.max(templates))
+            .then(|| Warning::new(Code::UnplannedHits, message, advice))
     }
 
     fn share_of_input(self, tokens: u64) -> Option<f64> {

@@ -6,7 +6,10 @@ use crate::{
         warning::{Code, Warning},
     },
     results::{result::Grades, sample::Sample},
-    spec::grade::Grade,
+    spec::{
+        grade::Grade,
+        workload::{Prompts, Workload},
+    },
 };
 
 impl Grades {
@@ -31,12 +34,16 @@ impl Grades {
         stats::share(self.count(Grade::Correct), self.counts.values().sum())
     }
 
-    pub(super) fn warning(&self) -> Option<Warning> {
+    pub(super) fn warning(&self, workload: &Workload) -> Option<Warning> {
         let cut_off = self.count(Grade::CutOff);
         let unanswered = self.count(Grade::Unanswered);
+        let answer = match workload.prompts {
+            Prompts::Questions(_) => "number after ####",
+            _ => "answer in the form that was asked for",
+        };
         let message = format!(
-            "of {} replies, {cut_off} were cut off and {unanswered} gave no number after ####; \
-             they count as wrong",
+            "of {} replies, {cut_off} were cut off and {unanswered} gave no {answer}; they count \
+             as wrong",
             self.counts.values().sum::<u64>(),
         );
         let advice = if cut_off > 0 {

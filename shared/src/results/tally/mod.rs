@@ -21,13 +21,18 @@ use std::{
 };
 
 use self::{
-    cache::IdealCache, checks::Checks, client_checks::ClientChecks, count::add_count,
-    per_round::Flight, totals::Totals, turns::Turns,
+    cache::{Hits, IdealCache},
+    checks::Checks,
+    client_checks::ClientChecks,
+    count::add_count,
+    per_round::Flight,
+    totals::Totals,
+    turns::Turns,
 };
 use crate::{
     base::{
         stats::{self, Distribution, LogMean},
-        warning::Warning,
+        warning::{Code, Warning},
     },
     fleet::peaks::MEASURED,
     results::{
@@ -40,7 +45,10 @@ use crate::{
         result::{Grades, JobResult, RequestCounts, RoundFigures, TokenCounts},
         sample::{ErrorKind, Sample},
     },
-    spec::{canary::CanaryResult, workload::Workload},
+    spec::{
+        canary::CanaryResult,
+        workload::{Cache, Workload},
+    },
 };
 
 /// The metrics that cannot pass 1, so their intervals must not either.
@@ -155,9 +163,13 @@ impl Tally {
     /// Writes the figures into `result`, replacing any that it had.
     pub fn finish(mut self, result: &mut JobResult) {
         let accuracy = self.grades.as_ref().and_then(Grades::accuracy);
+        let hits = self.job_totals.hits;
+        if self.workload.cache == Cache::Shared {
+            self.tokens.cached = hits.cached_tokens;
+        }
         result.metrics = self.take_figures(accuracy.map(|interval| interval.estimate));
         result.metrics_version = VERSION;
-        result.warnings = self.warnings(result);
+        result.warnings = self.warnings(result, hits);
 
         result.sources.clear();
         result.intervals.clear();
@@ -217,7 +229,7 @@ impl Tally {
         figures
     }
 
-    fn warnings(&self, result: &JobResult) -> Vec<Warning> {
+    fn warnings(&self, result: &JobResult, hits: Hits) -> Vec<Warning> {
         let reports = &self.reports;
         let main_metric = Metric::default_for(&self.workload);
         let decode_shares = self.round_values(Metric::DecodeShare);
@@ -232,13 +244,21 @@ impl Tally {
         if self.workload.info().is_load_test() {
             warnings.extend(self.client_checks.warnings(&self.workload, &result.metrics, reports));
         }
+        if self.workload.cache == Cache::Shared {
+            warnings.extend(hits.unplanned(self.requests.completed.unwrap_or(0)));
+        }
         warnings.extend(round_checks::reported_by_agent(reports));
+        // The agent gives this warning itself if the plan asked for speculation.
+        if !warnings.iter().any(|warning| warning.code == Code::SyntheticPrompts) {
+            let acceptance = result.headline(Metric::DraftAcceptance);
+            warnings.extend(round_checks::drafted_filler(&self.workload, acceptance));
+        }
         warnings.extend(round_checks::engine_changed(reports));
         warnings.extend(round_checks::model_changed(reports));
         warnings.extend(round_checks::hardware_changed(reports));
         warnings.extend(round_checks::noisy(main_metric, &self.round_values(main_metric)));
         warnings.extend(round_checks::above_ceiling(&decode_shares, ceiling_source));
-        warnings.extend(self.grades.as_ref().and_then(Grades::warning));
+        warnings.extend(self.grades.as_ref().and_then(|grades| grades.warning(&self.workload)));
         warnings
     }
 

@@ -10,6 +10,7 @@ use crate::{
         metrics::{Metric, Source},
         report::RoundReport,
     },
+    spec::workload::Workload,
 };
 
 /// A measured bandwidth is below the true peak, so decode may pass that ceiling by 15%.
@@ -101,6 +102,18 @@ pub(super) fn above_ceiling(shares: &[f64], source: Source) -> Option<Warning> {
     let advice = "only speculative decoding, or a model that fits in the CPU's cache, can do that; \
                   check `regatta show --replies`";
     Some(Warning::new(Code::AboveCeiling, message, advice))
+}
+
+/// Warns if the engine speculated on generated text, and `acceptance` of its drafts were accepted.
+pub(super) fn drafted_filler(workload: &Workload, acceptance: Option<f64>) -> Option<Warning> {
+    let acceptance = acceptance.filter(|_| workload.info().generated_text)?;
+    let message = format!(
+        "the server speculated on random text, so its draft acceptance of {:.0}% and its decode \
+         speed may be far from those on real prompts",
+        100.0 * acceptance
+    );
+    let advice = "measure speculation with a `serving` or `conversation` workload of real text";
+    Some(Warning::new(Code::SyntheticPrompts, message, advice))
 }
 
 #[cfg(test)]

@@ -2,10 +2,10 @@
 
 use super::*;
 use crate::{
-    base::warning::Code,
+    base::{digest::Digest, warning::Code},
     fixtures::{self, assert_near},
     fleet::peaks::Peak,
-    spec::gguf::Shape,
+    spec::{gguf::Shape, workload::Prompts},
 };
 
 /// A reply of 25 tokens. Prefill takes 0.1 s and gives one token. Then each of 6 steps takes 0.1 s,
@@ -27,7 +27,8 @@ fn speculated(first_step: u32) -> Sample {
 }
 
 fn workload(requests: u32) -> Workload {
-    Workload { requests, output_tokens: 25, ..fixtures::workload() }
+    let prompts = Prompts::Listed(Digest::of("real text"));
+    Workload { prompts, requests, output_tokens: 25, ..fixtures::workload() }
 }
 
 fn result(sample: Sample) -> JobResult {
@@ -42,6 +43,15 @@ fn bursts_of_accepted_tokens_are_not_buffering_and_the_gaps_are_those_between_st
     assert_eq!(result.sources[&Metric::DraftAcceptance], Source::Engine);
     assert_near(result.headline(Metric::Decode), 40.0, 0.01);
     assert_near(result.headline(Metric::ChunkGap), 100.0, 0.2);
+}
+
+#[test]
+fn speculation_on_random_text_is_warned_of_even_if_the_plan_did_not_ask_for_it() {
+    let fixed = Workload { prompts: Prompts::GeneratedTokens(100), ..workload(1) };
+    let result = fixtures::result(fixed, &[vec![speculated(0)]]);
+    let [warning] = &result.warnings[..] else { panic!("{:?}", result.warnings) };
+    assert_eq!(warning.code, Code::SyntheticPrompts);
+    assert!(warning.message.contains("acceptance of 75%"), "{}", warning.message);
 }
 
 /// llama-server sent this reply in 4 steps. It accepted 2 tokens that came after the end token.
