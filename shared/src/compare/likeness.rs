@@ -2,12 +2,15 @@
 //! baseline and `b` is the candidate.
 
 use crate::{
-    base::text::{figure, percent},
+    base::{
+        text::{figure, percent},
+        warning::Code,
+    },
     results::{
         metrics::{Metric, Source},
         result::JobResult,
     },
-    spec::workload::KindInfo,
+    spec::workload::{Cache, History, KindInfo},
 };
 
 /// The fraction by which the number of completed requests may differ.
@@ -90,17 +93,31 @@ pub(super) fn notes(a: &JobResult, b: &JobResult, metric: Metric) -> Vec<String>
     if a.sources.get(&metric) == Some(&Source::Estimate) {
         notes.push("token counts are estimates".to_owned());
     }
+    if has_live_history(a) {
+        notes.push("history is live, so each side's later prompts hold its own replies".to_owned());
+    }
+    if shares_prefixes(a) && hit_rates_differ(a, b) {
+        notes.push(format!("their cache hit rates are {} and {}", shown_hits(a), shown_hits(b)));
+    }
+    let needs_first_token = matches!(
+        metric,
+        Metric::Ttft | Metric::FirstAnswer | Metric::Prefill | Metric::Decode | Metric::Tpot
+    );
+    if needs_first_token && (held_tool_calls(a) || held_tool_calls(b)) {
+        notes.push(format!("held tool calls bias {metric}, but not latency_ms"));
+    }
     notes
 }
 
 /// One line that says what work a result achieved.
 pub(super) fn describe_work(result: &JobResult, metric: Metric) -> String {
     let tokens = |total, label| Some(format!("{:.0} {label}", per_request(result, total)?));
+    let generates = result.workload_info().is_none_or(KindInfo::generates);
     let parts = [
         Some(format!("workload {}", &result.workload_digest.hex()[..8])),
         completed_per_round(result).map(|count| format!("{count:.0} completed a round")),
         tokens(result.tokens.input, "in"),
-        tokens(result.tokens.output, "out"),
+        tokens(result.tokens.output.filter(|_| generates), "out"),
         tokens(result.tokens.cached, "cached"),
         result.sources.get(&metric).map(|source| format!("by {source}")),
     ];
@@ -117,12 +134,13 @@ pub(super) fn has_gaps(result: &JobResult) -> bool {
     requests.failed.unwrap_or(0) > 0 || requests.cut_off > 0 || requests.unsent > 0
 }
 
-/// The share of the requests that failed. For questions, it is the share that got no reply.
+/// The share of the requests that failed, or that a failed turn kept from being sent. For questions,
+/// it is the share that got no reply.
 pub(super) fn failure_share(result: &JobResult) -> f64 {
     if let Some(grades) = &result.grades {
         return grades.marks.matches('-').count() as f64 / grades.marks.len().max(1) as f64;
     }
-    let failed = result.requests.failed.unwrap_or(0) as f64;
+    let failed = result.requests.failed.unwrap_or(0) as f64 + result.requests.abandoned as f64;
     let completed = result.requests.completed.unwrap_or(0) as f64;
     failed / (failed + completed).max(1.0)
 }
@@ -191,9 +209,11 @@ fn work_mismatch(a: &JobResult, b: &JobResult, metric: Metric) -> Option<String>
     }
     // Different models split the same text into different tokens, and answer at different lengths.
     if is_same_model(a, b) {
-        reasons.extend(mismatch("prompt lengths", INPUT_TOLERANCE, |result| {
+        let prompts = mismatch("prompt lengths", INPUT_TOLERANCE, |result| {
             per_request(result, result.tokens.input)
-        }));
+        });
+        let advice = if has_live_history(a) { "; use history = \"scripted\"" } else { "" };
+        reasons.extend(prompts.map(|reason| reason + advice));
         reasons.extend(mismatch("reply lengths", OUTPUT_TOLERANCE, |result| {
             per_request(result, result.tokens.output)
         }));
@@ -202,19 +222,35 @@ fn work_mismatch(a: &JobResult, b: &JobResult, metric: Metric) -> Option<String>
     reasons.into_iter().next()
 }
 
-/// A side that reports no cached tokens matches only a side that had almost none.
+/// Where a workload shares prefixes, the hits are a part of the engine's speed and not of the work.
 fn cache_mismatch(a: &JobResult, b: &JobResult) -> Option<String> {
-    let a = cached_share(a);
-    let b = cached_share(b);
-    if (a.unwrap_or(0.0) - b.unwrap_or(0.0)).abs() <= CACHED_TOLERANCE {
+    if shares_prefixes(a) || !hit_rates_differ(a, b) {
         return None;
     }
-    let shown = |share: Option<f64>| match share {
-        Some(share) => format!("{:.0}%", 100.0 * share),
-        None => "unknown".to_owned(),
-    };
-    let differ = if a.is_some() && b.is_some() { "differ" } else { "may differ" };
-    Some(format!("cached prompt tokens {differ}: {} and {}", shown(a), shown(b)))
+    let are_known = cached_share(a).is_some() && cached_share(b).is_some();
+    let differ = if are_known { "differ" } else { "may differ" };
+    Some(format!("cached prompt tokens {differ}: {} and {}", shown_hits(a), shown_hits(b)))
+}
+
+/// A side that reports no cached tokens matches only a side that had almost none.
+fn hit_rates_differ(a: &JobResult, b: &JobResult) -> bool {
+    (cached_share(a).unwrap_or(0.0) - cached_share(b).unwrap_or(0.0)).abs() > CACHED_TOLERANCE
+}
+
+fn shown_hits(result: &JobResult) -> String {
+    cached_share(result).map_or("unknown".to_owned(), |share| format!("{:.0}%", 100.0 * share))
+}
+
+fn shares_prefixes(result: &JobResult) -> bool {
+    result.workload_spec.as_ref().is_some_and(|workload| workload.cache == Cache::Shared)
+}
+
+fn has_live_history(result: &JobResult) -> bool {
+    result.workload_spec.as_ref().is_some_and(|workload| workload.history() == History::Live)
+}
+
+fn held_tool_calls(result: &JobResult) -> bool {
+    result.warnings.iter().any(|warning| warning.code == Code::HeldToolCalls)
 }
 
 pub(super) fn uses_engine_tool(result: &JobResult) -> bool {
