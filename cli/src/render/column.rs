@@ -19,6 +19,9 @@ pub(super) const TTFT: Column = Column { metric: Metric::Ttft };
 pub(super) const PREFILL: Column = Column { metric: Metric::Prefill };
 pub(super) const DECODE: Column = Column { metric: Metric::Decode };
 pub(super) const THROUGHPUT: Column = Column { metric: Metric::OutputThroughput };
+pub(super) const LATENCY: Column = Column { metric: Metric::Latency };
+pub(super) const ITEMS: Column = Column { metric: Metric::ItemThroughput };
+pub(super) const INPUT_THROUGHPUT: Column = Column { metric: Metric::InputThroughput };
 pub(super) const ACCURACY: Column = Column { metric: Metric::Accuracy };
 
 impl Column {

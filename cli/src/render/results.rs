@@ -11,9 +11,11 @@ use regatta_shared::{
 };
 
 use super::{
-    Table, UNKNOWN,
-    column::{ACCURACY, Column, DECODE, LOAD, PREFILL, THROUGHPUT, TTFT},
-    comparison, failed_requests, imported,
+    Table, UNKNOWN, cache,
+    column::{
+        ACCURACY, Column, DECODE, INPUT_THROUGHPUT, ITEMS, LATENCY, LOAD, PREFILL, THROUGHPUT, TTFT,
+    },
+    comparison, depth, failed_requests, imported,
     names::Names,
     paragraph, rounds, warnings,
 };
@@ -21,6 +23,7 @@ use crate::run_results::Run;
 
 const LEGEND: &str =
     "TTFT, prefill and decode are medians over requests; ± is the 95% interval over rounds.";
+const LEGEND_WITH_LATENCY: &str = "TTFT, latency, prefill and decode are medians over requests; ± is the 95% interval over rounds.";
 
 pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
     let Run { summary, results, .. } = run;
@@ -30,12 +33,18 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
         blocks.push(imported::draw(results));
         return blocks.join("\n");
     }
+    let mut legend = LEGEND;
     for results in results.chunk_by(|left, right| left.workload == right.workload) {
         let section = Section { results, comparisons, names: Names::new(results) };
-        blocks.extend([section.heading(), section.table(), section.remarks()]);
+        let turns = cache::turns_in_brief(&section.measured(), &section.names);
+        blocks.extend([section.heading(), section.table(), turns, section.remarks()]);
+        if section.columns().iter().any(|column| column.metric == Metric::Latency) {
+            legend = LEGEND_WITH_LATENCY;
+        }
     }
+    blocks.extend(depth::draw(results));
     if results.iter().any(|result| result.rounds > 0 && result.grades.is_none()) {
-        blocks.push(format!("{LEGEND}\n"));
+        blocks.push(format!("{legend}\n"));
     }
     blocks.push(warnings::draw(results));
     blocks.retain(|block| !block.is_empty());
@@ -98,6 +107,10 @@ impl Section<'_> {
             &[ACCURACY, DECODE]
         } else if info.is_some_and(|info| info.uses_engine_tool()) {
             &[PREFILL, DECODE]
+        } else if info.is_some_and(|info| !info.generates()) {
+            &[LOAD, LATENCY, ITEMS, INPUT_THROUGHPUT]
+        } else if info.is_some() && self.results[0].default_metric() == Metric::Latency {
+            &[TTFT, LATENCY, PREFILL, DECODE, THROUGHPUT]
         } else {
             &[LOAD, TTFT, PREFILL, DECODE, THROUGHPUT]
         }
@@ -142,13 +155,15 @@ impl Section<'_> {
         if is_baseline { "base" } else { UNKNOWN }.to_owned()
     }
 
-    /// The lines under the table: limits, verdicts, and why a result does not count.
+    /// The lines under the table: cache hits, limits, verdicts, and why a result does not count.
     fn remarks(&self) -> String {
         let mut lines = String::new();
         for result in self.measured() {
-            for (lead, parts) in
-                [("limits: ", limits(result)), ("metrics: ", other_metrics(result))]
-            {
+            for (lead, parts) in [
+                ("cache: ", Vec::from_iter(cache::hits(result))),
+                ("limits: ", limits(result)),
+                ("metrics: ", other_metrics(result)),
+            ] {
                 if !parts.is_empty() {
                     let name = self.names.of(result);
                     lines += &paragraph(lead, &format!("{name}: {}", parts.join("; ")));
