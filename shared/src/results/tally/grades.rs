@@ -7,8 +7,8 @@ use crate::{
     },
     results::{result::Grades, sample::Sample},
     spec::{
-        grade::Grade,
-        workload::{Prompts, Workload},
+        grade::{Grade, Grader},
+        workload::Workload,
     },
 };
 
@@ -37,8 +37,10 @@ impl Grades {
     pub(super) fn warning(&self, workload: &Workload) -> Option<Warning> {
         let cut_off = self.count(Grade::CutOff);
         let unanswered = self.count(Grade::Unanswered);
-        let answer = match workload.prompts {
-            Prompts::Questions(_) => "number after ####",
+        let answer = match workload.grader() {
+            Some(Grader::Number) => "number after ####",
+            Some(Grader::Choice) => "letter of a choice",
+            Some(Grader::ToolCall) => "tool call",
             _ => "answer in the form that was asked for",
         };
         let message = format!(

@@ -13,6 +13,8 @@ mod speculation_tests;
 #[cfg(test)]
 mod tests;
 mod totals;
+#[cfg(test)]
+mod traffic_tests;
 mod turns;
 
 use std::{
