@@ -2,6 +2,7 @@
 //!
 //! The first group of modules holds the helpers, and the second holds the tests.
 
+mod caching_server;
 mod engine_cache;
 mod fake;
 mod github;
@@ -46,6 +47,7 @@ mod gate;
 mod gate_rules;
 mod gpus;
 mod hidden_reasoning;
+mod hit_rates;
 mod identity;
 mod import_formats;
 mod import_rows;

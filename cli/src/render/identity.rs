@@ -11,7 +11,7 @@ use regatta_shared::{
     spec::settings,
 };
 
-use super::{Table, UNKNOWN, maybe, paragraph};
+use super::{Table, UNKNOWN, cache, maybe, paragraph};
 
 pub(crate) fn details(result: &JobResult) -> String {
     let mut facts = Facts(heading(result));
@@ -19,7 +19,7 @@ pub(crate) fn details(result: &JobResult) -> String {
     facts.add_model(result);
     facts.add_engine(result);
     facts.add_workload(result);
-    facts.0 + "\n" + &metrics(result)
+    facts.0 + "\n" + &metrics(result) + &cache::every_turn(result)
 }
 
 pub(crate) fn replies(result: &JobResult) -> String {

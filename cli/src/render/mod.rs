@@ -1,8 +1,10 @@
 //! Terminal output, at most 100 columns wide. Results go to stdout, and everything else to stderr.
 
 pub(crate) mod annotations;
+mod cache;
 mod column;
 pub(crate) mod comparison;
+mod depth;
 pub(crate) mod identity;
 pub(crate) mod imported;
 mod names;

@@ -16,7 +16,19 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn new(results: &[JobResult]) -> Self {
-        let all: Vec<_> = results.iter().map(parts).collect();
+        Self::from_parts(results.iter().map(parts).collect())
+    }
+
+    /// Names results without their workloads, so that the points of one curve have one name.
+    pub(super) fn across_workloads(results: &[&JobResult]) -> Self {
+        let without_workload = |result: &&JobResult| {
+            let [agent, model, engine, _] = parts(result);
+            [agent, model, engine, String::new()]
+        };
+        Self::from_parts(results.iter().map(without_workload).collect())
+    }
+
+    fn from_parts(all: Vec<[String; 4]>) -> Self {
         let mut differs: [bool; 4] =
             std::array::from_fn(|part| all.iter().any(|parts| parts[part] != all[0][part]));
         // A name needs at least one part.

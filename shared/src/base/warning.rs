@@ -14,6 +14,7 @@ keyword! {
         FailedRequests = "failed_requests",
         CachedTokens = "cached_tokens",
         CacheUnverified = "cache_unverified",
+        UnplannedHits = "unplanned_hits",
         TruncatedPrompts = "truncated_prompts",
         PromptLength = "prompt_length",
         ShortOutputs = "short_outputs",

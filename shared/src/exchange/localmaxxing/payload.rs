@@ -14,7 +14,7 @@ use crate::{
     },
     spec::{
         settings::Setting,
-        workload::{Cache, KindInfo},
+        workload::{Kind, KindInfo},
     },
 };
 
@@ -138,10 +138,14 @@ fn refusal_reason(result: &JobResult) -> Option<String> {
         Some(warning) => return Some(format!("its rounds were disturbed ({})", warning.code)),
         _ if result.hides_reasoning() => "its TTFT includes reasoning that was not streamed",
         _ if !result.workload_info().is_some_and(KindInfo::is_load_test) => "no client timed it",
+        _ if !matches!(result.kind()?, Kind::Serving | Kind::Fixed) => {
+            "the site ranks replies to single prompts, from a `serving` or `fixed` workload"
+        }
+        _ if result.workload_spec.as_ref()?.has_images() => "its prompts had images",
         _ if result.streams() != Some(1) => {
             "the site ranks the speed of one stream, and it had more"
         }
-        _ if result.workload_spec.as_ref()?.cache == Cache::Warm => "its prompts were cached",
+        _ if result.workload_spec.as_ref()?.cache.is_on() => "its prompts were cached",
         _ if result.sources.get(&Metric::Decode) == Some(&Source::Estimate) => {
             "its token counts are estimates"
         }
