@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     failure::Failure,
     reply::Reply,
+    tool_calls::Piece,
     usage::{Counts, Usage},
 };
 
@@ -88,8 +89,10 @@ impl Chunk {
         // Only a count that comes while the model is still generating shows when tokens arrive.
         let is_generating = has_choice && reason.is_none() && !reply.has_finish_reason();
         let output = counts.and_then(|counts| counts.output);
-        let (reasoning, answer) = choice.delta.unwrap_or_default().into_texts(choice.text);
-        reply.add_chunk(&reasoning, &answer, output.filter(|_| is_generating), at)?;
+        let delta = choice.delta.unwrap_or_default();
+        let calls = delta.tool_calls.iter().flatten().map(Piece::new).collect();
+        let (reasoning, answer) = delta.into_texts(choice.text);
+        reply.add_chunk(&reasoning, &answer, calls, output.filter(|_| is_generating), at)?;
         if !has_choice && output > Some(0) {
             reply.set_final_count();
         }
@@ -142,9 +145,7 @@ impl Delta {
             Value::String(text) => text,
             parts => text_of(&parts),
         });
-        let tool_call = self.tool_calls.iter().flatten().next();
-        let tool_call = tool_call.map(|call| call["function"].to_string());
-        (first_text(reasoning), first_text([content, completion, self.refusal, tool_call]))
+        (first_text(reasoning), first_text([content, completion, self.refusal]))
     }
 }
 

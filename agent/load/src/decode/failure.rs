@@ -7,7 +7,7 @@ use serde_json::Value;
 pub(super) const MAX_ERROR_BYTES: usize = 16 << 10;
 
 /// The phrases, in lower case, that known servers use when a prompt does not fit the context.
-const OVERFLOW_PHRASES: [&str; 14] = [
+const OVERFLOW_PHRASES: [&str; 16] = [
     "exceed_context_size",
     "context size has been exceeded",
     "exceeds the context length",
@@ -22,6 +22,8 @@ const OVERFLOW_PHRASES: [&str; 14] = [
     "reduce the length of the messages",
     "`inputs` tokens + `max_new_tokens` must be",
     "context length of only",
+    "larger than the max context size",
+    "is too large to process",
 ];
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 //! The result is the same however the bytes are split into reads.
 
 mod arrivals;
+mod batch;
 mod chunk;
 #[cfg(test)]
 mod dialect_tests;
@@ -14,11 +15,16 @@ mod openai;
 mod reply;
 #[cfg(test)]
 mod tests;
+mod tool_calls;
 mod usage;
 
-use regatta_shared::results::sample::{ErrorKind, Sample};
+use regatta_shared::{
+    results::sample::{ErrorKind, Sample},
+    spec::conversation::ToolCall,
+};
 use serde_json::Value;
 
+pub(crate) use self::batch::read_batch;
 pub use self::failure::{Failure, message_of};
 use self::{
     failure::{MAX_ERROR_BYTES, http_error},
@@ -32,6 +38,18 @@ pub enum Protocol {
     OpenAi,
     /// JSON lines from `/api/generate` or `/api/chat`.
     Ollama,
+    /// One JSON object with the embeddings or the ranking of a batch of texts.
+    Batch,
+}
+
+/// What a reply held. The text, the calls and the counters are kept only if `keep_text` was set.
+pub(crate) struct Output {
+    pub(crate) text: String,
+    pub(crate) tool_calls: Vec<ToolCall>,
+    /// The raw event that held the server's token counts.
+    pub(crate) counters: Option<String>,
+    /// The unread body of a [`Protocol::Batch`] reply, for [`read_batch`].
+    pub(crate) batch: Option<Vec<u8>>,
 }
 
 /// Decodes one response. Each `at` argument is a time in nanoseconds, and must not be earlier than
@@ -48,6 +66,8 @@ struct Body {
     reply: Reply,
     /// The first bytes of the body, kept for an error message in case the body is not a stream.
     prefix: Vec<u8>,
+    /// The whole body, if the protocol does not stream.
+    batch: Option<Vec<u8>>,
 }
 
 impl Decoder {
@@ -60,6 +80,7 @@ impl Decoder {
             events: Default::default(),
             reply,
             prefix: Vec::new(),
+            batch: (protocol == Protocol::Batch).then(Vec::new),
         };
         Self { response: http::Response::default(), body }
     }
@@ -132,20 +153,24 @@ impl Decoder {
         self.body.reply.last_token_ns()
     }
 
-    /// The raw event that held the server's token counts. `None` unless `keep_text` was set.
-    pub fn counters(&self) -> Option<String> {
-        self.body.reply.counters.clone()
-    }
-
     /// Writes the response's times, counts and error into `sample`. Returns the generated text if
     /// `keep_text` was set.
     pub fn finish(self, sample: &mut Sample) -> String {
-        self.body.reply.finish(sample)
+        self.finish_with_output(sample).text
+    }
+
+    pub(crate) fn finish_with_output(mut self, sample: &mut Sample) -> Output {
+        let counters = self.body.reply.counters.take();
+        let (text, tool_calls) = self.body.reply.finish(sample);
+        Output { text, tool_calls, counters, batch: self.body.batch }
     }
 }
 
 impl Body {
     fn feed(&mut self, bytes: &[u8], at: u64) -> Result<(), Failure> {
+        if let Some(body) = &mut self.batch {
+            return batch::collect(body, bytes);
+        }
         if !self.reply.has_begun() {
             self.extend_prefix(bytes);
         }
@@ -153,6 +178,7 @@ impl Body {
             _ if self.reply.has_ended() => Ok(()),
             Protocol::OpenAi => self.events.decode_line(line, &mut self.reply, at),
             Protocol::Ollama => ollama::decode_line(line, &mut self.reply, at),
+            Protocol::Batch => Ok(()),
         })
     }
 
@@ -161,6 +187,9 @@ impl Body {
     }
 
     fn end(&mut self, cause: &str, at: u64) -> Result<(), Failure> {
+        if self.batch.is_some() {
+            return Ok(());
+        }
         // The last line may lack its line break, so add one. If that line is then malformed, the
         // stream was cut off in the middle of it.
         match self.feed(b"\n", at) {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{failure::Failure, json::parse, reply::Reply, usage::Counts};
+use super::{failure::Failure, json::parse, reply::Reply, tool_calls::Piece, usage::Counts};
 
 /// One line of a reply. Ollama omits a counter that is zero. Durations are in nanoseconds.
 #[derive(Default, Deserialize)]
@@ -28,6 +28,7 @@ struct Line {
 struct Message {
     content: String,
     thinking: String,
+    tool_calls: Option<Vec<Value>>,
 }
 
 /// Decodes one line into `reply`. Only a line with `done` completes a reply: when a model repeats
@@ -43,7 +44,8 @@ pub(super) fn decode_line(json: &[u8], reply: &mut Reply, at: u64) -> Result<(),
     }
     reply.begin();
     let reasoning = line.thinking + &line.message.thinking;
-    reply.add_chunk(&reasoning, &(line.response + &line.message.content), None, at)?;
+    let calls = line.message.tool_calls.iter().flatten().map(Piece::new).collect();
+    reply.add_chunk(&reasoning, &(line.response + &line.message.content), calls, None, at)?;
     if line.done {
         reply.set_finish_reason(line.done_reason.unwrap_or_else(|| "stop".to_owned()), at);
         reply.update_counts(Counts {

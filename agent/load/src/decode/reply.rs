@@ -1,10 +1,14 @@
 //! Accumulates the text, times and token counts of one reply, for every protocol.
 
-use regatta_shared::results::sample::{Sample, TokenSource};
+use regatta_shared::{
+    results::sample::{Sample, TokenSource},
+    spec::conversation::ToolCall,
+};
 
 use super::{
     arrivals::{Arrival, Arrivals},
     failure::Failure,
+    tool_calls::{Piece, ToolCalls},
     usage::Counts,
 };
 
@@ -32,6 +36,7 @@ pub(super) struct Reply {
     draft_tokens: Option<u32>,
     accepted_draft_tokens: Option<u32>,
     kept_text: Option<String>,
+    tool_calls: ToolCalls,
     pub(super) counters: Option<String>,
     /// Whether the last text came in a reasoning field, so that `kept_text` has an unclosed
     /// `<think>` tag.
@@ -80,14 +85,16 @@ impl Reply {
         &mut self,
         reasoning: &str,
         answer: &str,
+        calls: Vec<Piece>,
         count: Option<u32>,
         at: u64,
     ) -> Result<(), Failure> {
+        let call_bytes: usize = calls.iter().map(Piece::bytes).sum();
         let was_counting = self.arrivals.has_running_count();
         let has_tokens = self.arrivals.add(Arrival {
             at,
             reasoning_bytes: reasoning.len() as u64,
-            answer_bytes: answer.len() as u64,
+            answer_bytes: (answer.len() + call_bytes) as u64,
             running_count: count,
         })?;
         let has_count = count > Some(0);
@@ -100,6 +107,12 @@ impl Reply {
             self.answer_start = AnswerStart::NextText;
         }
         self.answer_start.scan(answer, at);
+        if call_bytes > 0 && !matches!(self.answer_start, AnswerStart::At(_)) {
+            self.answer_start = AnswerStart::At(at);
+        }
+        for piece in calls {
+            self.tool_calls.add(piece, at);
+        }
         self.has_think_tags |= matches!(self.answer_start, AnswerStart::Thinking(_));
         if let Some(kept) = &mut self.kept_text
             && kept.len() < MAX_TEXT_BYTES
@@ -185,7 +198,7 @@ impl Reply {
         self.arrivals.last_ns()
     }
 
-    pub(super) fn finish(self, sample: &mut Sample) -> String {
+    pub(super) fn finish(self, sample: &mut Sample) -> (String, Vec<ToolCall>) {
         let chunks = self.chunks();
         let (failure, ended_ns) = self.ended.unwrap_or_default();
         sample.ended_ns = ended_ns;
@@ -206,14 +219,16 @@ impl Reply {
         if let Some((reason, at)) = self.finish_reason {
             // The server counts the end-of-sequence token, but sends no text for it. That token
             // took a decode step like any other, so its time is the arrival of the finish reason.
-            if reason == "stop" && sample.streamed_tokens() > chunks {
+            let has_end_token = reason == "stop" || reason == "tool_calls";
+            if has_end_token && sample.streamed_tokens() > chunks {
                 sample.last_token_ns = sample.last_token_ns.map(|last| last.max(at));
             }
             sample.finish_reason = Some(reason);
         }
         (sample.error_kind, sample.error_message) =
             failure.map(|failure| (failure.kind, failure.message)).unzip();
-        self.kept_text.unwrap_or_default()
+        let calls = self.tool_calls.finish(sample);
+        self.kept_text.map(|text| (text, calls)).unwrap_or_default()
     }
 }
 
