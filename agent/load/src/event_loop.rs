@@ -1,20 +1,19 @@
-//! The event loop that drives every load. A closed loop and an open loop differ only in how a
-//! request's due time is chosen.
+//! The event loop that drives every load. Loads differ only in their agenda, which says when each
+//! request is due.
 
 use std::{
-    collections::VecDeque,
-    io,
-    iter::Peekable,
-    thread,
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+    io, thread,
     time::{Duration, Instant},
 };
 
 use mio::{Events, Poll, Token};
-use regatta_shared::{results::sample::ErrorKind, spec::workload::Schedule};
+use regatta_shared::results::sample::ErrorKind;
 
 use crate::{
-    connection::Connection, endpoint::Endpoint, mailbox::Mailbox, nap::Nap, pace::Pace,
-    request::Request, stream::Stream,
+    agenda::Agenda, connection::Connection, endpoint::Endpoint, mailbox::Mailbox, nap::Nap, pace::Pace,
+    script::Script, stream::Stream,
 };
 
 /// The longest wait for socket events. A later wake-up shows that the thread was descheduled.
@@ -39,6 +38,8 @@ pub struct Summary {
     /// The instant that the samples' times are measured from.
     pub start: Option<Instant>,
     pub samples: u32,
+    /// The turns that were not sent because another turn of their session failed.
+    pub abandoned: u32,
     /// The fraction of the time that the load thread spent working rather than waiting.
     pub busy: f64,
 }
@@ -47,7 +48,7 @@ pub struct Summary {
 pub fn run(
     endpoint: &Endpoint,
     pace: Pace,
-    requests: impl Iterator<Item = io::Result<Request>>,
+    script: Script,
     mailbox: &Mailbox,
 ) -> io::Result<Summary> {
     let files = pace.concurrency as u64 + SPARE_FILES;
@@ -58,52 +59,44 @@ pub fn run(
             pace.concurrency
         )));
     }
-    let schedule = pace.arrival.schedule(pace.seed).map(Iterator::peekable);
+    let agenda = Agenda::new(script, pace)?;
     let connect_lead = (endpoint.connect_time * 2).clamp(MIN_CONNECT_LEAD, MAX_CONNECT_LEAD);
     let event_loop = EventLoop {
         endpoint,
         pace,
         mailbox,
-        requests: requests.peekable(),
         connect_lead,
         poll: Poll::new()?,
         streams: Vec::new(),
-        free_slots: (0..pace.concurrency).map(|slot| (slot, Duration::ZERO)).collect(),
-        waiting_to_send: VecDeque::new(),
+        free_slots: (0..pace.concurrency).collect(),
+        waiting_to_send: BinaryHeap::new(),
         connecting: 0,
-        opened: 0,
         summary: Summary::default(),
-        start: Instant::now() + if schedule.is_some() { connect_lead } else { Duration::ZERO },
-        schedule,
+        start: Instant::now() + if agenda.is_open_loop() { connect_lead } else { Duration::ZERO },
+        agenda,
     };
     event_loop.run()
 }
 
-struct EventLoop<'a, R: Iterator> {
+struct EventLoop<'a> {
     endpoint: &'a Endpoint,
     pace: Pace,
     mailbox: &'a Mailbox,
-    requests: Peekable<R>,
-    /// The due times of an open loop. `None` in a closed loop, where a request is due as soon as a
-    /// slot is free.
-    schedule: Option<Peekable<Schedule>>,
+    agenda: Agenda,
     connect_lead: Duration,
     start: Instant,
     poll: Poll,
     /// The stream in each slot. A slot's index is also its socket's mio token.
     streams: Vec<Option<Box<Stream>>>,
-    /// Each free slot, with the time at which it became free.
-    free_slots: VecDeque<(usize, Duration)>,
-    /// Each slot that connected ahead of time, with its request's due time.
-    waiting_to_send: VecDeque<(usize, Instant)>,
+    free_slots: VecDeque<usize>,
+    /// The due time of each request that connected ahead of time, and its slot.
+    waiting_to_send: BinaryHeap<Reverse<(Instant, usize)>>,
     /// The number of open streams that have not sent their request yet.
     connecting: usize,
-    /// The number of streams opened so far, which is also the next request's index.
-    opened: u32,
     summary: Summary,
 }
 
-impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
+impl EventLoop<'_> {
     fn run(mut self) -> io::Result<Summary> {
         let mut events = Events::with_capacity(1024);
         let mut buffer = vec![0; READ_BUFFER_BYTES];
@@ -168,6 +161,7 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
                 next_check = woke_at + DEADLINE_CHECK_INTERVAL;
             }
         }
+        self.summary.abandoned = self.agenda.abandoned();
         self.summary.start = Some(self.start);
         self.summary.busy = busy.as_secs_f64() / began.elapsed().max(MAX_WAIT).as_secs_f64();
 
@@ -175,19 +169,15 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
     }
 
     /// Returns when the next request is due. `None` if no request is left, if the time limit has
-    /// passed, or if a closed loop has no free slot.
-    fn next_planned(&mut self, now: Instant) -> Option<Duration> {
-        self.requests.peek()?;
-        let planned = match &mut self.schedule {
-            Some(schedule) => *schedule.peek()?,
-            None => self.free_slots.front()?.1,
-        };
+    /// passed, or if every request waits for another to end.
+    fn next_planned(&self, now: Instant) -> Option<Duration> {
+        let planned = self.agenda.next_due()?;
         let earliest = planned.max(now.saturating_duration_since(self.start));
         self.pace.cap.is_none_or(|cap| earliest < cap).then_some(planned)
     }
 
     /// Returns when to connect for the next request, and when that request is due.
-    fn next_opening(&mut self, now: Instant) -> Option<(Instant, Duration)> {
+    fn next_opening(&self, now: Instant) -> Option<(Instant, Duration)> {
         self.free_slots.front()?;
         let planned = self.next_planned(now)?;
         Some((self.start + planned - self.connect_lead, planned))
@@ -198,21 +188,14 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
             let Some((_, planned)) = self.next_opening(now).filter(|(at, _)| *at <= now) else {
                 break;
             };
-            let Some(((slot, _), request)) = self.free_slots.pop_front().zip(self.requests.next())
-            else {
-                break;
-            };
-            if let Some(schedule) = &mut self.schedule {
-                schedule.next();
-            }
+            let Some(due) = self.agenda.take()? else { break };
+            let Some(slot) = self.free_slots.pop_front() else { break };
             let connect = || Connection::open(self.endpoint, self.poll.registry(), Token(slot));
-            let stream =
-                Stream::open(self.opened, request?, planned, self.start, self.endpoint, connect)?;
+            let stream = Stream::open(due, self.start, self.endpoint, connect)?;
             self.streams[slot] = Some(Box::new(stream));
-            self.opened += 1;
             self.connecting += 1;
             if self.start + planned > now {
-                self.waiting_to_send.push_back((slot, self.start + planned));
+                self.waiting_to_send.push(Reverse((self.start + planned, slot)));
             }
             // Frees the slot at once if the connection could not be opened.
             self.update_stream(slot, |_| ());
@@ -221,16 +204,19 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
     }
 
     fn send_due(&mut self, now: Instant) {
-        while let Some((slot, _)) = self.waiting_to_send.pop_front_if(|(_, due)| *due <= now) {
+        while let Some(&Reverse((due, slot))) = self.waiting_to_send.peek()
+            && due <= now
+        {
+            self.waiting_to_send.pop();
             self.update_stream(slot, Stream::send_if_ready);
         }
     }
 
     /// Returns the time until a connection must be opened or a request sent, up to `MAX_WAIT`.
-    fn time_until_next_due(&mut self, now: Instant) -> Duration {
+    fn time_until_next_due(&self, now: Instant) -> Duration {
         let opening = self.next_opening(now).map(|(at, _)| at);
-        let next =
-            opening.into_iter().chain(self.waiting_to_send.front().map(|(_, due)| *due)).min();
+        let sending = self.waiting_to_send.peek().map(|Reverse((due, _))| *due);
+        let next = opening.into_iter().chain(sending).min();
         next.map_or(MAX_WAIT, |next| next.saturating_duration_since(now).min(MAX_WAIT))
     }
 
@@ -276,9 +262,11 @@ impl<R: Iterator<Item = io::Result<Request>>> EventLoop<'_, R> {
             stream.has_ended()
         });
         let Some(stream) = ended else { return };
-        let exchange = stream.finish(self.endpoint);
-        self.free_slots.push_back((slot, Duration::from_nanos(exchange.sample.ended_ns)));
+        let id = stream.id;
+        let ended = stream.finish();
+        self.agenda.end(id, &ended.sample, &ended.output.text);
+        self.free_slots.push_back(slot);
         self.summary.samples += 1;
-        self.mailbox.put(exchange);
+        self.mailbox.put(ended);
     }
 }

@@ -10,7 +10,7 @@ pub struct Pace {
     pub arrival: Arrival,
     /// Seeds the gaps between Poisson arrivals.
     pub seed: u32,
-    /// The maximum number of requests in flight.
+    /// The most sessions that are open, and the most requests that are in flight.
     pub concurrency: usize,
     /// The time limit. No request is sent later than this after the start.
     pub cap: Option<Duration>,

@@ -1,33 +1,27 @@
 //! Follows one request from opening its connection to producing its sample.
 
-use std::{
-    io,
-    time::{Duration, Instant},
-};
+use std::{io, time::Instant};
 
 use regatta_shared::{
-    base::text::shorten,
     results::sample::{ErrorKind, Sample},
     spec::workload::Timeouts,
 };
 
 use crate::{
+    agenda::{Due, TurnId},
     connection::Connection,
     decode::{Decoder, Failure},
+    ended::Ended,
     endpoint::{CONNECT_TIMEOUT, Endpoint},
-    request::{Exchange, Request, Unmasked},
 };
 
 /// A stream is read at most this many times in a row, so that a fast server cannot starve the other
 /// streams.
 const MAX_READS_PER_ITERATION: usize = 16;
-const MAX_ERROR_CHARS: usize = 500;
-const MAX_FINISH_REASON_CHARS: usize = 40;
-/// Figures depend on these finish reasons, so they stay whole even if a short key is part of one.
-const KNOWN_FINISH_REASONS: [&str; 2] = ["stop", "length"];
 
 /// One request in flight. Every `_ns` time is in nanoseconds since `start`, the start of the round.
 pub(crate) struct Stream {
+    pub(crate) id: TurnId,
     start: Instant,
     /// `None` if the connection could not be opened.
     connection: Option<Connection>,
@@ -41,31 +35,21 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn open(
-        index: u32,
-        request: Request,
-        planned: Duration,
+        Due { id, sample, request, body }: Due,
         start: Instant,
         endpoint: &Endpoint,
         connect: impl FnOnce() -> io::Result<Connection>,
     ) -> io::Result<Self> {
-        let Request { body, prompt_bytes, prompt_tokens, token_limit, thinking, keep_text } =
-            request;
-        let planned_ns = planned.as_nanos() as u64;
         let mut stream = Self {
+            id,
             start,
             connection: None,
             http_request: endpoint.http_request(&body)?,
             opened_ns: ns_since(start, Instant::now()),
             last_arrival_ns: 0,
-            decoder: Decoder::new(endpoint.protocol, thinking, keep_text)
-                .with_token_limit(token_limit),
-            sample: Sample {
-                request: index,
-                planned_ns,
-                prompt_bytes,
-                prompt_tokens,
-                ..Sample::default()
-            },
+            decoder: Decoder::new(endpoint.protocol, request.thinking, request.keep_text)
+                .with_token_limit(request.token_limit),
+            sample,
         };
         match connect() {
             Ok(connection) => stream.connection = Some(connection),
@@ -183,20 +167,9 @@ impl Stream {
     }
 
     /// Closes the connection and returns what was measured.
-    pub(crate) fn finish(mut self, endpoint: &Endpoint) -> Exchange {
-        let counters = self.decoder.counters().map(|event| endpoint.redact(&event));
-        let text = self.decoder.finish(&mut self.sample);
-        let mut sample = self.sample;
-        let unmasked = Unmasked { text, error: sample.error_message.take() };
-        let sanitise = |text: &str, limit| shorten(&endpoint.redact(text), limit);
-        sample.error_message =
-            unmasked.error.as_ref().map(|message| sanitise(message, MAX_ERROR_CHARS));
-        if let Some(reason) = &mut sample.finish_reason
-            && !KNOWN_FINISH_REASONS.contains(&reason.as_str())
-        {
-            *reason = sanitise(reason, MAX_FINISH_REASON_CHARS);
-        }
-        Exchange { sample, text: endpoint.redact(&unmasked.text), counters, unmasked }
+    pub(crate) fn finish(mut self) -> Ended {
+        let output = self.decoder.finish_with_output(&mut self.sample);
+        Ended { sample: self.sample, output }
     }
 }
 
