@@ -48,6 +48,9 @@ const PRIVATE: PrivateKind = PrivateKind {
         cache_off: true,
         native: true,
         native_depth: false,
+        images: false,
+        embeddings: false,
+        rerank: false,
     },
     spills_to_ram: true,
     build: BuildInfo {

@@ -27,6 +27,7 @@ use super::{
     api::{Api, Refused},
     logs::{between, number_after, numbers},
     target::{GenerationParams, PromptFormat, TOP_K, Target},
+    template::Dropped,
 };
 use crate::{
     builds::{self, Program},
@@ -48,6 +49,9 @@ const PRIVATE: PrivateKind = PrivateKind {
         cache_off: true,
         native: true,
         native_depth: false,
+        images: false,
+        embeddings: false,
+        rerank: false,
     },
     spills_to_ram: true,
     build: BuildInfo {
@@ -117,6 +121,14 @@ fn config(files: &[LocalFile], name: &str) -> Json {
     let bytes =
         files.iter().find(|file| file.name == name).and_then(|file| fs::read(&file.path).ok());
     serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default()
+}
+
+/// The source of the model's chat template, which is in one of two files.
+fn chat_template(files: &[LocalFile]) -> Option<String> {
+    match files.iter().find(|file| file.name == "chat_template.jinja") {
+        Some(file) => fs::read_to_string(&file.path).ok(),
+        None => config(files, "tokenizer_config.json")["chat_template"].as_str().map(str::to_owned),
+    }
 }
 
 /// The model's context size. MLX itself checks no length against it.
@@ -209,7 +221,9 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
         command: Some(format!("mlx_lm server --model MODEL {}", arguments.join(" "))),
         ..EngineFacts::default()
     };
-    Ok(Ready { target, facts, load_ms, process: Some(process), warnings: Vec::new() })
+    let dropped = Dropped::by_source(chat_template(&files).as_deref(), &round.workload);
+    let warnings = Vec::from_iter(dropped.warning());
+    Ok(Ready { target, facts, load_ms, process: Some(process), warnings })
 }
 
 /// The status of `/health`, or `None` while nothing listens.

@@ -6,16 +6,15 @@ use regatta_load::decode::Protocol;
 use regatta_shared::{
     base::warning::{Code, Warning},
     results::sample::{ErrorKind, Sample},
-    spec::{
-        conversation::Role,
-        workload::{Sampling, Workload},
-    },
+    spec::workload::{Prompts, Sampling, Workload},
 };
-use serde::Serialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::api::Api;
+use super::{
+    api::Api,
+    prompt::{Chat, Prompt},
+};
 
 /// The usual default. Without a bound, sampling would sort the whole vocabulary for each token.
 pub(super) const TOP_K: u32 = 40;
@@ -30,6 +29,9 @@ pub(crate) struct Target {
     pub(crate) url: Url,
     pub(crate) protocol: Protocol,
     format: PromptFormat,
+    /// The chat endpoint of a server that is otherwise sent raw text, and the fields that it needs
+    /// besides the usual ones.
+    chat: Option<(Url, Value)>,
     /// Builds a request's JSON object without its prompt.
     fields: Arc<dyn Fn(GenerationParams) -> Value + Send + Sync>,
     /// The fields that a strict server may refuse, in the order in which they are given up. A
@@ -51,27 +53,8 @@ pub(super) enum PromptFormat {
     Framed { before: String, after: String },
     /// Chat messages, to which the server applies its template.
     Chat,
-}
-
-/// The prompt of one request.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Prompt {
-    /// Text to which the agent adds no template.
-    Text(String),
-    Messages(Vec<ChatMessage>),
-}
-
-/// A message as chat APIs spell it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct ChatMessage {
-    pub(crate) role: Role,
-    pub(crate) content: String,
-}
-
-impl ChatMessage {
-    pub(crate) fn user(content: impl Into<String>) -> Self {
-        Self { role: Role::User, content: content.into() }
-    }
+    /// Texts to embed or to rank.
+    Batch,
 }
 
 /// How a reply is to be generated.
@@ -130,6 +113,7 @@ impl Target {
             url: api.url(path),
             protocol,
             format,
+            chat: None,
             fields: Arc::new(fields),
             optional: &[],
             refused: Vec::new(),
@@ -138,7 +122,49 @@ impl Target {
         }
     }
 
-    /// Builds a request's body. `salt` must return a text that the server has never seen.
+    /// An endpoint that embeds or ranks texts. `fields` are those of every request.
+    pub(super) fn for_batches(api: &Api, path: &str, fields: Value) -> Self {
+        Self::new(api, path, Protocol::Batch, PromptFormat::Batch, move |_| fields.clone())
+    }
+
+    /// Names the server's chat endpoint, for the requests that raw text cannot carry.
+    pub(super) fn with_chat(self, path: &str) -> Self {
+        self.with_chat_fields(path, json!({}))
+    }
+
+    /// Like [`Self::with_chat`], for an endpoint that needs more fields or other values.
+    pub(super) fn with_chat_fields(self, path: &str, fields: Value) -> Self {
+        Self { chat: Some((self.api.url(path), fields)), ..self }
+    }
+
+    /// Whether raw text cannot carry a workload's requests. Raw text has no images, and a server
+    /// finds no tool calls in a reply to it. A frame holds only a lone user message.
+    pub(crate) fn needs_chat(&self, workload: &Workload) -> bool {
+        let is_rich = workload.has_images() || (workload.info().graded && workload.uses_tools());
+        let has_messages = matches!(workload.prompts, Prompts::Conversations(_) | Prompts::Graded(_));
+        match self.format {
+            PromptFormat::Rendered => is_rich,
+            PromptFormat::Framed { .. } => is_rich || has_messages,
+            PromptFormat::Chat | PromptFormat::Batch => false,
+        }
+    }
+
+    /// The same server's chat endpoint, if this one takes raw text.
+    pub(crate) fn to_chat(&self) -> Option<Self> {
+        let (url, extra) = self.chat.clone()?;
+        let usual = self.fields.clone();
+        let fields = Arc::new(move |params: GenerationParams| {
+            let mut fields = usual(params);
+            for (name, value) in extra.as_object().into_iter().flatten() {
+                fields[name] = value.clone();
+            }
+            fields
+        });
+        Some(Self { url, format: PromptFormat::Chat, chat: None, fields, ..self.clone() })
+    }
+
+    /// Builds a request's body. Requests can share a server's cache only if `salt` returns the same
+    /// text for them.
     pub(crate) fn body(
         &self,
         params: GenerationParams,
@@ -147,11 +173,14 @@ impl Target {
     ) -> Value {
         let mut body = (self.fields)(params);
         match prompt {
-            Prompt::Messages(messages) => body["messages"] = json!(messages),
-            Prompt::Text(text) if self.is_chat() => {
-                body["messages"] = json!([ChatMessage::user(text)])
-            }
+            Prompt::Chat(chat) => chat.add_to(&mut body, self.protocol),
+            Prompt::Text(text) if self.is_chat() => Chat::of_user(text).add_to(&mut body, self.protocol),
             Prompt::Text(text) => body["prompt"] = text.as_str().into(),
+            Prompt::Embed { inputs } => body["input"] = json!(inputs),
+            Prompt::Rerank { query, documents } => {
+                body["query"] = json!(query);
+                body["documents"] = json!(documents);
+            }
         }
         if self.takes_salt {
             body["cache_salt"] = salt().into();
@@ -170,16 +199,20 @@ impl Target {
         matches!(self.format, PromptFormat::Chat)
     }
 
-    /// Puts a turn's messages into the form that this server wants.
-    pub(crate) fn prompt_for(&self, messages: Vec<ChatMessage>) -> io::Result<Prompt> {
-        match (&self.format, &messages[..]) {
-            (
-                PromptFormat::Framed { before, after },
-                [ChatMessage { role: Role::User, content }],
-            ) => Ok(Prompt::Text(format!("{before}{content}{after}"))),
-            (_, [ChatMessage { role: Role::User, content }]) => Ok(Prompt::Text(content.clone())),
-            (PromptFormat::Chat, _) => Ok(Prompt::Messages(messages)),
-            _ => Err(io::Error::other(
+    /// Whether the server gets the run's rendered input, if there is one.
+    pub(crate) fn takes_rendered(&self) -> bool {
+        matches!(self.format, PromptFormat::Rendered | PromptFormat::Batch)
+    }
+
+    /// Puts a chat into the form that this server wants.
+    pub(crate) fn prompt_for(&self, chat: &Chat) -> io::Result<Prompt> {
+        match (&self.format, chat.as_user_text()) {
+            (PromptFormat::Framed { before, after }, Some(text)) => {
+                Ok(Prompt::Text(format!("{before}{text}{after}")))
+            }
+            (_, Some(text)) => Ok(Prompt::Text(text.to_owned())),
+            (PromptFormat::Chat, None) => Ok(Prompt::Chat(chat.clone())),
+            (_, None) => Err(io::Error::other(
                 "this server's template is known only for a lone user message; leave out `url` \
                  for a private server, or use the engine `openai`",
             )),
@@ -223,11 +256,12 @@ impl Target {
             return;
         }
         let used = sample.input_tokens.unwrap_or(0).saturating_add(sample.output_tokens);
+        let limit = sample.asked_output_tokens.unwrap_or(params.output_tokens);
         if used > context {
             sample.error_kind = Some(ErrorKind::ContextOverflow);
             sample.error_message =
                 Some(format!("it took {used} tokens, and the context holds {context}"));
-        } else if used == context || sample.output_tokens >= params.output_tokens {
+        } else if used == context || sample.output_tokens >= limit {
             sample.finish_reason = Some("length".to_owned());
         }
     }

@@ -4,7 +4,7 @@ use anyhow::bail;
 use regatta_shared::spec::{
     settings::{ALL_LAYERS, Setting, Settings},
     slots::Slots,
-    workload::Cache,
+    workload::{Cache, Operation},
 };
 
 use super::{conflicts::split_mode, devices, reserved::device_option, speculation};
@@ -14,6 +14,8 @@ use crate::{
 
 /// More layers than any model has.
 const EVERY_LAYER: u64 = 999;
+/// The server's own default for `-b`.
+const DEFAULT_BATCH: u64 = 2_048;
 
 pub(super) struct Flags {
     /// The program's `--help`, which shows which flags it has.
@@ -119,6 +121,24 @@ impl Flags {
         // them anyway, and at level 4 would log every token.
         if self.has("--no-ui") {
             flags.extend(args!["-lv", 4]);
+        }
+        flags
+    }
+
+    /// The flags with which the server embeds or ranks texts.
+    pub(super) fn for_operation(settings: &Settings, slots: Slots, operation: Operation) -> Vec<String> {
+        let mut flags = match operation {
+            Operation::Generate => return Vec::new(),
+            Operation::Embed => args!["--embeddings"],
+            Operation::Rerank => args!["--reranking"],
+        };
+        // The server refuses a text that does not fit in one micro-batch.
+        let size = (slots.count * slots.tokens).min(DEFAULT_BATCH).max(slots.tokens);
+        let size = Setting::MicroBatch.number_in(settings).unwrap_or(size);
+        for (setting, flag) in [(Setting::Batch, "-b"), (Setting::MicroBatch, "-ub")] {
+            if !settings.contains_key(&setting) {
+                flags.extend(args![flag, size]);
+            }
         }
         flags
     }

@@ -3,12 +3,13 @@
 use std::{path::Path, sync::Arc, time::Instant};
 
 use anyhow::{Context as _, ensure};
+use regatta_load::decode::Protocol;
 use serde_json::{Value as Json, json};
 
 use super::flags::{Flags, pre_tokenizer_flags};
 use crate::{
     builds::Program,
-    engines::{api::Api, target::ChatMessage},
+    engines::{api::Api, prompt::Chat},
     executor::Workspace,
     process::Process,
 };
@@ -62,10 +63,11 @@ impl Server {
     /// Renders messages with the model's own chat template.
     pub(crate) async fn apply_template(
         &self,
-        messages: &[ChatMessage],
+        chat: &Chat,
         thinking: Option<bool>,
     ) -> anyhow::Result<String> {
-        let mut body = json!({"messages": messages});
+        let mut body = json!({});
+        chat.add_to(&mut body, Protocol::OpenAi);
         if let Some(on) = thinking {
             body["chat_template_kwargs"] = json!({"enable_thinking": on});
         }

@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use anyhow::Context as _;
 use regatta_load::decode::Protocol;
-use regatta_shared::spec::settings::{Setting, Settings};
+use regatta_shared::{
+    queue::task::Round,
+    spec::settings::{Setting, Settings},
+};
 use serde_json::{Value as Json, json};
 
 use crate::{
@@ -14,6 +17,8 @@ use crate::{
     },
     executor::Workspace,
 };
+
+const EMBED_PATH: &str = "/api/embed";
 
 /// The request that loads the model. Every later request has the same fields, because
 /// Ollama restarts its runner when an option changes.
@@ -49,11 +54,38 @@ pub(super) fn target(api: &Api, path: &str, load_request: Json, format: PromptFo
     })
 }
 
+/// The target for raw prompts, which can turn to the chat endpoint.
+pub(super) fn raw_target(api: &Api, round: &Round, load_request: Json, format: PromptFormat) -> Target {
+    let thinking = Setting::Thinking.flag_in(&round.engine.settings);
+    target(api, "/api/generate", load_request, format)
+        .with_chat_fields("/api/chat", json!({"raw": null, "think": thinking}))
+}
+
+/// Absent unless the round embeds texts.
+pub(super) fn embedding_target(api: &Api, round: &Round, load_request: &Json) -> Option<Target> {
+    let embeds = !round.workload.info().generates();
+    embeds.then(|| Target::for_batches(api, EMBED_PATH, embedding_fields(load_request)))
+}
+
+/// Ollama fails on a text that does not fit in one batch.
+fn embedding_fields(load_request: &Json) -> Json {
+    let mut options = load_request["options"].clone();
+    if options["num_batch"].is_null() {
+        options["num_batch"] = options["num_ctx"].clone();
+    }
+    json!({"model": load_request["model"], "truncate": false, "options": options})
+}
+
 /// Loads the model, and returns how many milliseconds that took.
-pub(super) async fn load(workspace: &Workspace, api: &Api, fields: &Json) -> anyhow::Result<f64> {
+pub(super) async fn load(workspace: &Workspace, round: &Round, api: &Api, fields: &Json) -> anyhow::Result<f64> {
+    let (path, fields) = if round.workload.info().generates() {
+        ("/api/generate", fields.clone())
+    } else {
+        (EMBED_PATH, embedding_fields(fields))
+    };
     workspace.progress.phase("loading the model");
     let started = Instant::now();
-    api.post::<Json>("/api/generate", fields).await.context("Ollama cannot load the model")?;
+    api.post::<Json>(path, &fields).await.context("Ollama cannot load the model")?;
     Ok(started.elapsed().as_secs_f64() * 1e3)
 }
 

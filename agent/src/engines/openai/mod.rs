@@ -11,7 +11,7 @@ use regatta_shared::{
         engine::EngineFacts,
         engine_kind::{DefaultFor, EngineKind},
         settings::{Setting, Value},
-        workload::Cache,
+        workload::{Cache, Operation},
     },
 };
 use serde_json::{Value as Json, json};
@@ -23,6 +23,7 @@ use super::{
     api::Api,
     llama_cpp,
     target::{GenerationParams, NEW_LIMIT, OLD_LIMIT, PromptFormat, TOP_K, Target},
+    template::Dropped,
 };
 use crate::executor::Workspace;
 
@@ -30,7 +31,7 @@ pub(super) struct OpenAi;
 
 /// The servers whose extra fields are known. The `owned_by` of their models identifies them.
 #[derive(Clone, Copy, PartialEq)]
-enum Server {
+pub(super) enum Server {
     LlamaCpp,
     Vllm,
     Sglang,
@@ -99,41 +100,52 @@ async fn connect(
     workspace.progress.phase("reaching the server");
     let listed = models::list(&api).await?;
     let Served { name: model, entry, warning } = models::find(&api, &round.model, &listed).await?;
-    let (server, mut facts) = recognize(&api.parent(), entry).await;
+    let (server, mut facts, template) = recognize(&api.parent(), entry).await;
     facts.build = api.url("").into();
     facts.served_model = Some(model.clone());
 
+    let dropped = Dropped::by_source(template.as_deref(), &round.workload);
+    let warnings = warning.into_iter().chain(dropped.warning()).collect();
+    let target = target(&api, model, server, round);
+    Ok(Ready { target, facts, load_ms: None, process: None, warnings })
+}
+
+/// The endpoint for a round's workload. The base of `api` ends in `/v1`.
+pub(super) fn target(api: &Api, model: String, server: Option<Server>, round: &Round) -> Target {
+    match round.workload.info().operation {
+        Operation::Embed => return Target::for_batches(api, "/embeddings", json!({"model": model})),
+        Operation::Rerank => return Target::for_batches(api, "/rerank", json!({"model": model})),
+        Operation::Generate => {}
+    }
     let cache = round.workload.cache;
     let thinking = Setting::Thinking.flag_in(&round.engine.settings);
     let fields = move |params| fields(params, &model, server, cache, thinking);
     let mut target =
-        Target::new(&api, "/chat/completions", Protocol::OpenAi, PromptFormat::Chat, fields);
+        Target::new(api, "/chat/completions", Protocol::OpenAi, PromptFormat::Chat, fields);
     target.optional = OPTIONAL;
     target.takes_salt =
-        cache == Cache::Cold && matches!(server, Some(Server::Vllm | Server::Sglang));
-    Ok(Ready {
-        target,
-        facts,
-        load_ms: None,
-        process: None,
-        warnings: warning.into_iter().collect(),
-    })
+        cache != Cache::Warm && matches!(server, Some(Server::Vllm | Server::Sglang));
+    target
 }
 
-/// `root` is the server without its `/v1`.
-async fn recognize(root: &Api, model: Option<&ListedModel>) -> (Option<Server>, EngineFacts) {
+/// Also returns the chat template, if the server shows it. `root` is the server without its `/v1`.
+async fn recognize(root: &Api, model: Option<&ListedModel>) -> (Option<Server>, EngineFacts, Option<String>) {
     let owner = model.and_then(|model| model.owned_by.as_deref());
     let Some((_, server, name)) = OWNERS.into_iter().find(|(known, ..)| owner == Some(known))
     else {
-        return (None, EngineFacts::default());
+        return (None, EngineFacts::default(), None);
     };
     let mut facts = EngineFacts::default();
+    let mut template = None;
     let version_paths: &[_] = match server {
         Server::Vllm => &["/version"],
         Server::Sglang => &["/server_info", "/get_server_info"],
         Server::LiteRtLm => &[],
         Server::LlamaCpp => {
-            facts = llama_cpp::facts_in_props(&root.get("/props").await.unwrap_or_default());
+            let props: Json = root.get("/props").await.unwrap_or_default();
+            facts = llama_cpp::facts_in_props(&props);
+            let templates = [&props["chat_template_tool_use"], &props["chat_template"]];
+            template = templates.into_iter().find_map(Json::as_str).map(str::to_owned);
             &[]
         }
     };
@@ -146,7 +158,7 @@ async fn recognize(root: &Api, model: Option<&ListedModel>) -> (Option<Server>, 
     }
     let context = model.and_then(|model| model.max_model_len.as_u64());
     facts.settings.extend(context.map(|tokens| (Setting::Context, Value::Number(tokens))));
-    (Some(server), EngineFacts { server: Some(name.to_owned()), ..facts })
+    (Some(server), EngineFacts { server: Some(name.to_owned()), ..facts }, template)
 }
 
 fn fields(
@@ -179,7 +191,7 @@ fn fields(
             fields["top_k"] = TOP_K.into();
             fields["min_p"] = 0.into();
             fields["repeat_penalty"] = 1.into();
-            fields["cache_prompt"] = (cache == Cache::Warm).into();
+            fields["cache_prompt"] = cache.is_on().into();
         }
         Some(Server::Vllm | Server::Sglang) => {
             fields["top_k"] = TOP_K.into();
