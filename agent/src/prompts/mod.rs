@@ -1,16 +1,22 @@
 //! Converts models, renders inputs and writes request bodies. All of it happens before any timing.
 
+mod batches;
 mod convert;
 mod drafts;
+mod generated;
+mod input;
+mod prefix_tree;
 mod prepare;
 mod render;
 mod requests;
-mod turn;
+mod source;
+mod template;
+mod transcript;
 mod upload;
 
 pub(crate) use self::{
     convert::converters,
-    drafts::{Drafts, max_prompt_tokens},
     prepare::{prepare, renderer},
-    requests::{Batch, MAX_REPLIES_SHOWN, Source, Written, read_requests},
+    requests::{MAX_REPLIES_SHOWN, Written},
+    source::{Batch, Source, max_prompt_tokens},
 };

@@ -2,31 +2,38 @@
 //!
 //! llama-server does the rendering, so the tokens are those that llama.cpp itself would use.
 
-use std::{
-    fs::File,
-    io::{self, BufWriter, Write as _},
-};
-
 use anyhow::bail;
 use regatta_shared::{
-    base::digest::Hasher,
     queue::task::Input,
-    spec::{canary::Canary, conversation::Turn, slots, workload::Workload},
+    spec::{
+        canary::Canary,
+        slots,
+        workload::{Cache, Workload, filler::MARKER_WORDS},
+    },
 };
-use serde::{Deserialize, Serialize};
 
 use super::{
-    drafts::{Draft, Drafts},
-    turn::{FillerPart, chat_messages, user_turn},
+    batches,
+    drafts::{Content, Draft, Drafts, Markers, Phase},
+    generated::Generated,
+    input::{InputWriter, RenderedPrompt},
+    prefix_tree::PrefixTree,
+    template::{TemplateCheck, apply_template},
     upload::Uploader,
 };
 use crate::{
-    engines::{ChatMessage, llama_cpp::Server},
+    engines::{Chat, Prompt, llama_cpp::Server},
     executor::Workspace,
 };
 
 /// A slot holds a prompt and its reply, and an engine stops one token before the slot's end.
 const SPARE_TOKENS: u32 = 2;
+/// More than a reranker's template adds to a query and a document.
+const PAIR_TOKENS: u32 = 128;
+/// The projector decides an image's tokens, and the tokenizer cannot count them. Models that tile an
+/// image use up to about this many, and the others one for each square of 28 pixels.
+const TILED_IMAGE_TOKENS: u32 = 3_072;
+const PIXELS_PER_TOKEN: u32 = 28 * 28;
 const MAX_SIZING_TRIES: usize = 32;
 const INPUT_FILE: &str = ".input";
 
@@ -37,69 +44,119 @@ pub(super) struct Renderer<'a> {
     pub(super) thinking: Option<bool>,
 }
 
-/// One line of an input.
-#[derive(Serialize, Deserialize)]
-pub(super) struct RenderedPrompt {
-    pub(super) text: String,
-    pub(super) tokens: Option<u32>,
+struct Rendered {
+    prompt: RenderedPrompt,
+    /// The tokens that the prompt surely takes in one slot, and the most that it may take besides.
+    known_tokens: u32,
+    unknown_tokens: u32,
+    /// The tokens of a chat, if they are known exactly.
+    token_ids: Option<Vec<u32>>,
 }
 
 impl Renderer<'_> {
+    /// A server that gets a rendered input is new in each round, so the markers need not change.
     pub(super) async fn workload(
         &self,
         workload: &Workload,
         has_cache: bool,
     ) -> anyhow::Result<Input> {
-        // A benchmark tool makes up its own tokens.
-        let count = if workload.info().uses_engine_tool() {
-            0
-        } else {
-            workload.warmup + workload.requests
-        };
         let drafts = Drafts::fetch(self.workspace, workload).await?;
-        let mut input = self.create_input()?;
-        self.workspace.progress.counting(format!("rendering {}", workload.name), count.into());
-        for (done, draft) in (1..=count).zip(drafts.iter(workload.seed.into(), has_cache)?) {
-            let Draft { marker, turn } = draft?;
-            let prompt = self.render(marker, &turn).await?;
-            if done > workload.warmup {
-                slots::count_length(&mut input.lengths, prompt.tokens.unwrap_or(0));
+        let markers = Markers { seed: workload.seed.into(), has_cache };
+        let phases = [Phase::Warmups, Phase::Primer, Phase::Measured];
+        let count: u32 = phases.into_iter().map(|phase| drafts.count(phase)).sum();
+        let progress = &self.workspace.progress;
+        progress.counting(format!("rendering {}", workload.name), count.into());
+        let pixels = workload.images.map_or(0, |images| images.width.saturating_mul(images.height));
+        let image_tokens = TILED_IMAGE_TOKENS.max(pixels / PIXELS_PER_TOKEN);
+        let mut input = self.create_input(workload.prompts.share_prefixes())?;
+        let mut ideal_cache = PrefixTree::new();
+        let mut template = TemplateCheck::default();
+        for phase in phases {
+            for draft in drafts.iter(phase, markers)? {
+                let draft = draft?;
+                let Rendered { mut prompt, known_tokens, unknown_tokens, token_ids } =
+                    self.render(&draft, workload.longest_prompt(), image_tokens).await?;
+                if phase == Phase::Measured {
+                    slots::count_length(&mut input.lengths, known_tokens);
+                    if let Some(ids) = token_ids.filter(|_| workload.cache == Cache::Shared) {
+                        prompt.ideal_cached_tokens = Some(ideal_cache.insert(&ids) as u32);
+                    }
+                }
+                if let Content::Given(Prompt::Chat(chat)) = &draft.content {
+                    prompt.dropped = template.check(self.server, self.thinking, chat, &prompt.text).await;
+                }
+                input.add(prompt, (known_tokens + draft.output_tokens).saturating_add(unknown_tokens))?;
+                progress.advance(1);
             }
-            input.add(&prompt, workload.output_tokens)?;
-            self.workspace.progress.done(done.into());
         }
         self.finish(input).await
     }
 
     pub(super) async fn canary(&self, canary: &Canary) -> anyhow::Result<Input> {
-        let mut input = self.create_input()?;
+        let mut input = self.create_input(false)?;
         for case in &canary.cases {
-            let prompt = self.render(String::new(), &user_turn(&case.prompt)).await?;
-            input.add(&prompt, case.max_tokens)?;
+            let rendered = self.render(&Draft::of_case(case), None, 0).await?;
+            input.add(rendered.prompt, rendered.known_tokens + case.max_tokens)?;
         }
         self.finish(input).await
     }
 
-    async fn render(&self, marker: String, turn: &Turn) -> anyhow::Result<RenderedPrompt> {
-        if let Some(filler) = FillerPart::alone_in(turn) {
-            return self.exact_filler(&marker, filler).await;
-        }
-        let text = self.server.apply_template(&chat_messages(turn), self.thinking).await?;
+    /// `text_tokens` is the wanted length of each text to embed, if the texts are generated.
+    async fn render(
+        &self,
+        draft: &Draft,
+        text_tokens: Option<u32>,
+        image_tokens: u32,
+    ) -> anyhow::Result<Rendered> {
+        let mut unknown_tokens = 0;
+        let (prompt, known_tokens) = match &draft.content {
+            Content::Given(Prompt::Chat(chat)) => return self.chat(draft, chat, image_tokens).await,
+            Content::Given(Prompt::Embed { inputs }) => self.texts(inputs, text_tokens).await?,
+            Content::Given(Prompt::Rerank { query, documents }) => {
+                let (_, longest) = self.texts(documents, None).await?;
+                unknown_tokens = PAIR_TOKENS;
+                (RenderedPrompt::default(), self.count(query).await? + longest)
+            }
+            Content::Given(Prompt::Text(_)) => bail!("a draft holds text that is already rendered"),
+            Content::Generated(generated) => {
+                (self.exact_filler(&draft.marker, generated).await?, generated.tokens())
+            }
+        };
+        Ok(Rendered { prompt, known_tokens, unknown_tokens, token_ids: None })
+    }
+
+    async fn chat(&self, draft: &Draft, chat: &Chat, image_tokens: u32) -> anyhow::Result<Rendered> {
+        let text = apply_template(self.server, self.thinking, chat).await?;
         // The marker goes before the template, because a cache matches from the first token.
-        self.count_tokens(marker + &text).await
+        let marker = draft.marker.clone();
+        let ids = self.server.tokenize(&format!("{marker}{text}"), true).await?;
+        let images: usize = chat.messages.iter().map(|message| message.images.len()).sum();
+        let unknown = images as u64 * u64::from(image_tokens) + draft.live_tokens_bound();
+        let unknown_tokens = u32::try_from(unknown).unwrap_or(u32::MAX);
+        let known_tokens = ids.len() as u32;
+        let token_ids = (unknown == 0).then_some(ids);
+        let tokens = (unknown == 0).then_some(known_tokens);
+        let prompt = RenderedPrompt { marker, text, tokens, ..RenderedPrompt::default() };
+        Ok(Rendered { prompt, known_tokens, unknown_tokens, token_ids })
     }
 
     /// Drops words while the prompt is too long, and pads it while it is too short.
-    async fn exact_filler(&self, marker: &str, part: FillerPart) -> anyhow::Result<RenderedPrompt> {
-        let wanted = part.tokens;
-        let (mut filler, mut words) = part.generator();
+    async fn exact_filler(
+        &self,
+        marker: &str,
+        generated: &Generated,
+    ) -> anyhow::Result<RenderedPrompt> {
+        let wanted = generated.tokens();
+        let room = wanted.saturating_sub(MARKER_WORDS);
+        let mut ending = generated.ending(room);
+        let mut words = ending.words_for(room);
         let mut padding = 0;
         for _ in 0..MAX_SIZING_TRIES {
-            let prompt =
-                self.count_tokens(marker.to_owned() + &filler.text(words, padding)).await?;
-            let found = prompt.tokens.unwrap_or(0);
+            let text = generated.text(ending, words, padding);
+            let found = self.count(&format!("{marker}{text}")).await?;
             if found == wanted {
-                return Ok(prompt);
+                let marker = marker.to_owned();
+                return Ok(RenderedPrompt { marker, text, tokens: Some(found), ..Default::default() });
             }
             if found < wanted {
                 padding += wanted - found;
@@ -107,7 +164,7 @@ impl Renderer<'_> {
             }
             padding = 0;
             if words == 0 {
-                (filler, words) = FillerPart { tokens: 0, ..part }.generator();
+                ending = generated.ending(0);
             } else {
                 words = words.saturating_sub((found - wanted).div_ceil(2));
             }
@@ -118,23 +175,49 @@ impl Renderer<'_> {
         )
     }
 
-    async fn count_tokens(&self, text: String) -> anyhow::Result<RenderedPrompt> {
-        let tokens = self.server.tokenize(&text, true).await?.len() as u32;
-        Ok(RenderedPrompt { text, tokens: Some(tokens) })
+    /// Counts a batch's texts, and returns the tokens of the longest. Generated texts lose words
+    /// until they have `wanted` tokens with the tokenizer's start and end tokens.
+    async fn texts(
+        &self,
+        texts: &[String],
+        wanted: Option<u32>,
+    ) -> anyhow::Result<(RenderedPrompt, u32)> {
+        let mut prompt = RenderedPrompt::default();
+        let mut longest = 0;
+        let mut total: u32 = 0;
+        for text in texts {
+            let mut text = text.as_str();
+            let mut found = self.count(text).await?;
+            while let Some(excess) = wanted.and_then(|wanted| found.checked_sub(wanted))
+                && excess > 0
+                && text.contains(' ')
+            {
+                text = batches::without_last_words(text, excess.div_ceil(2));
+                found = self.count(text).await?;
+            }
+            longest = longest.max(found);
+            total = total.saturating_add(found);
+            prompt.inputs.push(text.to_owned());
+        }
+        prompt.tokens = Some(total);
+        Ok((prompt, longest))
     }
 
-    fn create_input(&self) -> io::Result<InputFile> {
-        let file = BufWriter::new(File::create(self.workspace.folder().join(INPUT_FILE))?);
-        Ok(InputFile { file, hasher: Hasher::default(), needed_tokens: 0, lengths: Vec::new() })
+    async fn count(&self, text: &str) -> anyhow::Result<u32> {
+        Ok(self.server.tokenize(text, true).await?.len() as u32)
     }
 
-    async fn finish(&self, mut input: InputFile) -> anyhow::Result<Input> {
-        input.file.flush()?;
-        let digest = input.hasher.finish();
+    fn create_input(&self, may_share: bool) -> anyhow::Result<InputFile> {
+        let writer = InputWriter::create(&self.workspace.folder().join(INPUT_FILE), may_share)?;
+        Ok(InputFile { writer, needed_tokens: 0, lengths: Vec::new() })
+    }
+
+    async fn finish(&self, input: InputFile) -> anyhow::Result<Input> {
+        let digest = input.writer.finish()?;
         let path = self.workspace.folder().join(INPUT_FILE);
         self.uploader.cache_and_upload(&path, digest, "the input").await?;
         let context_limit = self.server.context_limit().await.unwrap_or(u32::MAX);
-        let hello = [ChatMessage::user("Hello")];
+        let hello = Chat::of_user("Hello");
         let with_thinking = |on| self.server.apply_template(&hello, Some(on));
         let ignores_thinking =
             self.thinking.is_some() && with_thinking(true).await? == with_thinking(false).await?;
@@ -145,18 +228,15 @@ impl Renderer<'_> {
 
 /// An input as it is being written.
 struct InputFile {
-    file: BufWriter<File>,
-    hasher: Hasher,
+    writer: InputWriter,
     needed_tokens: u32,
     lengths: Vec<u32>,
 }
 
 impl InputFile {
-    fn add(&mut self, prompt: &RenderedPrompt, output_tokens: u32) -> io::Result<()> {
-        self.needed_tokens =
-            self.needed_tokens.max(prompt.tokens.unwrap_or(0) + output_tokens + SPARE_TOKENS);
-        let line = serde_json::to_string(prompt)? + "\n";
-        self.hasher.update(&line);
-        self.file.write_all(line.as_bytes())
+    /// `tokens` is the most that the prompt and its reply can take.
+    fn add(&mut self, prompt: RenderedPrompt, tokens: u32) -> std::io::Result<()> {
+        self.needed_tokens = self.needed_tokens.max(tokens.saturating_add(SPARE_TOKENS));
+        self.writer.add(prompt)
     }
 }
