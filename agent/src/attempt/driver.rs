@@ -3,11 +3,17 @@
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail};
-use regatta_load::{Endpoint, Exchange, Mailbox, Pace, Summary};
+use regatta_load::{Endpoint, Exchange, Mailbox, Pace, Summary, decode::Protocol};
 use regatta_shared::{
-    base::warning::{Code, Warning},
+    base::{
+        digest::Digest,
+        warning::{Code, Warning},
+    },
     results::sample::{ErrorKind, Sample},
-    spec::workload::{Arrival, Workload},
+    spec::{
+        grade::Reply,
+        workload::{Arrival, Workload},
+    },
 };
 use regatta_sources::blocking;
 
@@ -15,10 +21,12 @@ use crate::{
     engines::Target,
     executor::Workspace,
     process::Process,
-    prompts::{Batch, Source, Written, read_requests},
+    prompts::{Batch, Source, Written},
 };
 
 const COLLECT_INTERVAL: Duration = Duration::from_millis(250);
+/// The replies to batches wait in memory until they are collected, and each may hold megabytes.
+const BATCH_COLLECT_INTERVAL: Duration = Duration::from_millis(20);
 /// A server whose count is short by more than this has truncated the prompt. The result must
 /// report the truncation, so later prompts are not lengthened to hide it.
 const MAX_TOKENS_SHORT: i32 = 8;
@@ -29,6 +37,14 @@ pub(super) struct Driver<'a> {
     endpoint: Endpoint,
     /// Absent for a server that somebody else runs.
     process: Option<Arc<Process>>,
+}
+
+/// What is known of a batch once all of it has ended.
+pub(super) struct Sent {
+    pub(super) summary: Summary,
+    pub(super) input_digest: Digest,
+    /// The start of each of the first few prompts.
+    pub(super) excerpts: Vec<String>,
 }
 
 /// Ends the load when a round is cancelled. llama-server does not exit while a stream is open.
@@ -54,6 +70,12 @@ impl<'a> Driver<'a> {
         Ok(Self { workspace, target, endpoint, process })
     }
 
+    /// A driver for the same server's chat endpoint. `None` if this one has no other to offer.
+    pub(super) async fn for_chat(&self) -> anyhow::Result<Option<Self>> {
+        let Some(target) = self.target.to_chat() else { return Ok(None) };
+        Ok(Some(Self::new(self.workspace, target, self.process.clone()).await?))
+    }
+
     /// Sends the warm-ups. They also show how many tokens a server adds to a prompt.
     pub(super) async fn warm_up(
         &mut self,
@@ -66,29 +88,54 @@ impl<'a> Driver<'a> {
         self.workspace.progress.counting("warming up", workload.warmup.into());
         let concurrency = workload.streams().min(workload.warmup) as usize;
         let pace = Pace { arrival: Arrival::CLOSED, concurrency, ..workload.into() };
-        let batch =
-            Batch { positions: 0..workload.warmup, params: workload.into(), keeps_text: false };
-        let mut samples: Vec<_> = self
-            .exchange(source, pace, batch)
-            .await?
-            .into_iter()
-            .map(|exchange| exchange.sample)
-            .collect();
+        let samples = self.samples_of(source, pace, Batch::Warmups).await?;
         let warmed =
             |sample: &&Sample| sample.error_kind.is_none_or(|kind| kind == ErrorKind::CutOff);
         if let Some(sample) = samples.iter().filter(warmed).min_by_key(|sample| sample.request) {
-            let counts = sample.input_tokens.zip(workload.prompts.tokens());
+            let counts = sample.input_tokens.zip(sample.asked_input_tokens);
             let added = counts.and_then(|(counted, meant)| counted.checked_signed_diff(meant));
-            if let (Source::Drafts { overhead, .. }, Some(added)) = (source, added) {
-                *overhead = if added < -MAX_TOKENS_SHORT { 0 } else { added };
+            if let Some(added) = added {
+                source.overhead = if added < -MAX_TOKENS_SHORT { 0 } else { added };
             }
             return Ok(None);
         }
-        Ok(samples.pop().and_then(|sample| sample.error_message).map(|cause| {
+        Ok(samples.last().and_then(|sample| sample.error_message.as_ref()).map(|cause| {
             let message =
                 format!("no warm-up completed, so the first requests met a cold engine: {cause}");
             Warning::new(Code::WarmupFailed, message, "raise `warmup`, or fix the cause")
         }))
+    }
+
+    /// Puts a workload's `depth` into the cache. All copies are sent at once, so that each of the
+    /// server's `slots` gets one.
+    pub(super) async fn prime(
+        &mut self,
+        source: &Source,
+        workload: &Workload,
+        slots: u32,
+    ) -> anyhow::Result<Option<Warning>> {
+        if !source.has_primer() {
+            return Ok(None);
+        }
+        let copies = workload.streams().min(slots);
+        self.workspace.progress.counting("loading the context", copies.into());
+        let concurrency = copies as usize;
+        let pace = Pace { arrival: Arrival::CLOSED, concurrency, cap: None, ..workload.into() };
+        let samples = self.samples_of(source, pace, Batch::Primers(copies)).await?;
+        Ok(samples.into_iter().find_map(|sample| sample.error_message).map(|cause| {
+            let message = format!("the `depth` was not loaded ahead of the requests: {cause}");
+            Warning::new(Code::WarmupFailed, message, "lower `depth`, or fix the cause")
+        }))
+    }
+
+    async fn samples_of(
+        &mut self,
+        source: &Source,
+        pace: Pace,
+        batch: Batch,
+    ) -> anyhow::Result<Vec<Sample>> {
+        let ended = self.exchange(source, pace, batch).await?;
+        Ok(ended.into_iter().map(|exchange| exchange.sample).collect())
     }
 
     pub(super) fn target(&self) -> &Target {
@@ -109,7 +156,7 @@ impl<'a> Driver<'a> {
                 all.extend(ended);
                 Ok(())
             };
-            self.drive(source, pace, batch.clone(), collect).await?;
+            self.drive(source, pace, batch, collect).await?;
             if all.iter().any(|exchange: &Exchange| exchange.sample.error_kind.is_none()) {
                 return Ok(all);
             }
@@ -117,7 +164,7 @@ impl<'a> Driver<'a> {
             match sample.error_kind.zip(unmasked.error.as_deref()) {
                 // TGI refuses a field inside a stream that began with status 200.
                 Some((ErrorKind::HttpStatus | ErrorKind::StreamError, error))
-                    if self.target.drop_refused(batch.params, error) => {}
+                    if self.target.drop_refused(source.params(batch), error) => {}
                 Some((ErrorKind::Unauthorized, _)) => bail!(
                     "{}; set REGATTA_API_KEY, or the variable in `api_key_env`, where the agent runs",
                     sample.error_message.as_deref().unwrap_or_default()
@@ -134,26 +181,28 @@ impl<'a> Driver<'a> {
         pace: Pace,
         batch: Batch,
         mut deliver: impl FnMut(Vec<Exchange>) -> io::Result<()>,
-    ) -> anyhow::Result<(Summary, Written)> {
+    ) -> anyhow::Result<Sent> {
         let mailbox = StopOnDrop(Arc::default());
-        let params = batch.params;
+        let params = source.params(batch);
         let source = source.clone();
         let target = self.target.clone();
         let endpoint = self.endpoint.clone();
-        let path = self.workspace.folder().join(".requests");
+        let folder = self.workspace.folder().to_owned();
         let thread_mailbox = mailbox.0.clone();
         let mut load = std::pin::pin!(blocking(move || {
-            let written = source.write(&target, &batch, &path)?;
-            regatta_load::run(&endpoint, pace, read_requests(&path)?, &thread_mailbox)
-                .map(|summary| (summary, written))
+            let Written { script, input_digest, excerpts } = source.write(&target, batch, &folder)?;
+            let summary = regatta_load::run(&endpoint, pace, script, &thread_mailbox)?;
+            io::Result::Ok(Sent { summary, input_digest, excerpts })
         }));
+        let is_batch = self.target.protocol == Protocol::Batch;
+        let interval = if is_batch { BATCH_COLLECT_INTERVAL } else { COLLECT_INTERVAL };
         loop {
-            let outcome = tokio::time::timeout(COLLECT_INTERVAL, &mut load).await.ok();
+            let outcome = tokio::time::timeout(interval, &mut load).await.ok();
             if let Some(process) = &self.process {
                 process.check_alive("died during the round").await?;
             }
 
-            let mut ended = mailbox.0.take();
+            let mut ended = mailbox.0.take(&self.endpoint);
             for exchange in &mut ended {
                 self.target.infer_finish_reason(params, &mut exchange.sample);
             }
@@ -164,4 +213,10 @@ impl<'a> Driver<'a> {
             }
         }
     }
+}
+
+/// A reply as graders see it.
+pub(super) fn reply_of(exchange: &Exchange) -> Reply<'_> {
+    let Exchange { sample, unmasked, .. } = exchange;
+    Reply { text: &unmasked.text, tool_calls: &unmasked.tool_calls, at_limit: sample.hit_a_limit() }
 }

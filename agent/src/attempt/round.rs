@@ -15,12 +15,12 @@ use regatta_shared::{
     },
     queue::task::{Outcome, Round},
     results::report::{Reply, RoundReport},
-    spec::{canary::CanaryResult, engine::Launch, workload::gsm8k},
+    spec::{canary::CanaryResult, engine::Launch},
 };
 use regatta_sources::blocking;
 
 use super::{
-    canary, driver::Driver, engine_metrics::Scraper, fit::Need, group::BarrierGuard, guard, native,
+    canary, driver::{Driver, Sent, reply_of}, engine_metrics::Scraper, fit::Need, group::BarrierGuard, guard, native,
     report, spool::Spool,
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
     executor::Workspace,
     monitor::Window,
     policy::Policy,
-    prompts::{self, Batch, Drafts, MAX_REPLIES_SHOWN, Source},
+    prompts::{self, Batch, MAX_REPLIES_SHOWN, Source},
 };
 
 /// Enough for a whole reply of 256 tokens.
@@ -91,40 +91,38 @@ impl RoundContext<'_> {
         let Self { workspace, round, .. } = *self;
         let workload = &round.workload;
         let mut source = Source::of_round(workspace, round).await?;
-        let is_graded = workload.info().graded;
-        let answers = if is_graded {
-            Drafts::fetch(workspace, workload).await?.answers()?
-        } else {
-            Vec::new()
-        };
+        let answers = source.answers()?;
         let Ready { target, facts, load_ms, process, mut warnings } = self.ready_server().await?;
         guard::check_on_gpu(workspace, round, &facts)?;
         let mut driver = Driver::new(workspace, target, process).await?;
-        let canary = self.run_canary(&mut driver).await?;
+        let canary = self.run_canary(&mut driver, &source).await?;
         if canary.failure.is_some() {
             return Ok(Outcome::Rejected(canary));
         }
+        if driver.target().needs_chat(workload) {
+            driver = driver.for_chat().await?.context("this engine has no chat endpoint")?;
+        }
+        warnings.extend(source.template_warning()?);
         let software = facts.server.as_deref().unwrap_or(&round.engine.kind);
         let mut scraper = Scraper::find(driver.target(), software).await;
         // The wait comes before the warm-up, because a GPU that has been idle is slow at first.
         let neighbours = barrier.wait(self.name()).await;
         warnings.extend(driver.warm_up(&mut source, workload).await?);
+        warnings.extend(driver.prime(&source, workload, engines::slots(round).count as u32).await?);
         warnings.extend(driver.target().sampling_warning(workload.into()));
 
         workspace.progress.counting("measuring", workload.requests.into());
-        let positions = workload.warmup..workload.warmup + workload.requests;
-        let batch = Batch { positions, params: workload.into(), keeps_text: is_graded };
         let mut shown_replies = BTreeMap::new();
         let mut first_sent_ns = u64::MAX;
         let mut last_ended_ns = 0;
-        let mut to_sample = |Exchange { mut sample, text, counters, unmasked }| {
+        let mut to_sample = |exchange: Exchange| {
+            let answer = answers.get(exchange.sample.request as usize).and_then(Option::as_ref);
+            let answer = answer.filter(|_| exchange.sample.error_kind.is_none());
+            let grade = answer.map(|answer| answer.grade(reply_of(&exchange)));
+            let Exchange { mut sample, text, counters, .. } = exchange;
+            sample.grade = grade;
             first_sent_ns = first_sent_ns.min(sample.sent_ns.unwrap_or(u64::MAX));
             last_ended_ns = sample.ended_ns.max(last_ended_ns);
-            if let Some(answer) = answers.get(sample.request as usize)
-                && sample.error_kind.is_none()
-            {
-                sample.grade = Some(gsm8k::grade(&unmasked.text, *answer, sample.hit_a_limit()));
-            }
             if sample.request < MAX_REPLIES_SHOWN {
                 shown_replies
                     .insert(sample.request, (text::shorten(&text, MAX_REPLY_CHARS), counters));
@@ -135,8 +133,8 @@ impl RoundContext<'_> {
             |ended: Vec<_>| self.spool.add(ended.into_iter().map(&mut to_sample).collect());
         scraper.begin().await;
         let period = workspace.monitor.begin_period().await;
-        let measure = driver.drive(&source, workload.into(), batch, deliver);
-        let (summary, written) = scraper.during(measure).await?;
+        let measure = driver.drive(&source, workload.into(), Batch::Measured, deliver);
+        let Sent { summary, input_digest, excerpts } = scraper.during(measure).await?;
         let conditions = workspace.monitor.end_period(period).await;
         let measured = (first_sent_ns <= last_ended_ns)
             .then(|| (Duration::from_nanos(first_sent_ns), Duration::from_nanos(last_ended_ns)));
@@ -149,11 +147,12 @@ impl RoundContext<'_> {
         let report = RoundReport {
             facts,
             neighbours,
-            input_digest: written.input_digest,
+            input_digest,
             samples: summary.samples,
+            abandoned_requests: summary.abandoned,
             load_ms,
             client_busy: summary.busy,
-            replies: (0..).zip(written.excerpts).filter_map(reply).collect(),
+            replies: (0..).zip(excerpts).filter_map(reply).collect(),
             canary_passed: canary.passed,
             warnings,
             ..RoundReport::default()
@@ -171,7 +170,9 @@ impl RoundContext<'_> {
         let mut canary = CanaryResult::default();
         if round.canary.is_some() {
             let Ready { target, process, .. } = self.ready_server().await?;
-            canary = self.run_canary(&mut Driver::new(workspace, target, process).await?).await?;
+            let source = Source::of_round(workspace, round).await?;
+            let mut driver = Driver::new(workspace, target, process).await?;
+            canary = self.run_canary(&mut driver, &source).await?;
             workspace.stop_processes().await;
         }
         if canary.failure.is_some() {
@@ -221,11 +222,13 @@ impl RoundContext<'_> {
         Ok(StartContext { workspace, round, program, max_prompt_tokens })
     }
 
-    /// A graded workload needs no canary, because it checks the engine's answers itself.
-    async fn run_canary(&self, driver: &mut Driver<'_>) -> anyhow::Result<CanaryResult> {
+    /// A graded workload needs no canary, because it checks the engine's answers itself. A model that
+    /// embeds or ranks cannot answer one.
+    async fn run_canary(&self, driver: &mut Driver<'_>, source: &Source) -> anyhow::Result<CanaryResult> {
+        let info = self.round.workload.info();
         match &self.round.canary {
-            Some(cases) if !self.round.workload.info().graded => {
-                canary::run(self.workspace, driver, self.round, cases).await
+            Some(cases) if info.generates() && !info.graded => {
+                canary::run(self.workspace, driver, source, self.round, cases).await
             }
             _ => Ok(CanaryResult::default()),
         }
