@@ -14,6 +14,7 @@ use regatta_shared::{
     spec::model::{CONVERTER_VERSION, ModelFile, Recipe, Weights, quantization},
 };
 use regatta_sources::blocking;
+use tokenizers::ModelWrapper;
 
 use super::upload::Uploader;
 use crate::{
@@ -96,7 +97,7 @@ async fn convert(
     let converter = provisioner.package(ollama::PRIVATE, CONVERTER_VERSION).await?;
     let llama = provisioner.package(llama_cpp::PRIVATE, llama_cpp::PRIVATE.version).await?;
     let files = workspace.fetch_files(&preparation.source.files).await?;
-    let expected = reference_tokens(&files).await?;
+    let probes = reference_tokens(&files).await?;
     // The converted file and the quantised file are on the disk at the same time.
     workspace.cache.check_free_space(
         "converting the model",
@@ -108,7 +109,7 @@ async fn convert(
     let converted = server.process.explain(server.convert(&files).await).await?;
     std::fs::rename(converted, workspace.folder().join(UNQUANTIZED))?;
     server.process.stop().await;
-    let pre_tokenizer = choose_pre_tokenizer(workspace, &llama, &expected).await?;
+    let pre_tokenizer = choose_pre_tokenizer(workspace, &llama, &probes).await?;
 
     workspace.progress.phase(format!("quantising to {quantize}"));
     let output = workspace.folder().join(".quantized.gguf");
@@ -134,16 +135,25 @@ async fn convert(
     })
 }
 
+/// A text, and the tokens that the model's own tokenizer gives it.
+type Probe = (&'static str, Vec<u32>);
+
 /// Tokenises the probes with the model's own `tokenizer.json`.
-async fn reference_tokens(files: &[LocalFile]) -> anyhow::Result<Vec<Vec<u32>>> {
+async fn reference_tokens(files: &[LocalFile]) -> anyhow::Result<Vec<Probe>> {
     let file = files.iter().find(|file| file.name == "tokenizer.json");
     let path = file
         .context("the model has no tokenizer.json to check a conversion by; use a ready-made GGUF")?
         .path
         .clone();
     let encode = move || {
-        let tokenizer = tokenizers::Tokenizer::from_file(path)?;
-        PROBES.iter().map(|text| Ok(tokenizer.encode(*text, false)?.get_ids().to_vec())).collect()
+        let mut tokenizer = tokenizers::Tokenizer::from_file(path)?;
+        // An embedding model's file pads and cuts every text to one length.
+        tokenizer.with_padding(None).with_truncation(None)?;
+        // WordPiece has no pre-tokenizer to choose, and llama.cpp splits some scripts in its own way
+        // however the model was converted.
+        let is_word_piece = matches!(tokenizer.get_model(), ModelWrapper::WordPiece(_));
+        let texts = PROBES.into_iter().filter(|text| text.is_ascii() || !is_word_piece);
+        texts.map(|text| Ok((text, tokenizer.encode(text, false)?.get_ids().to_vec()))).collect()
     };
     // The library panics on some files that it cannot use.
     let tokens: tokenizers::Result<_> =
@@ -154,7 +164,7 @@ async fn reference_tokens(files: &[LocalFile]) -> anyhow::Result<Vec<Vec<u32>>> 
 async fn choose_pre_tokenizer(
     workspace: &Workspace,
     llama: &Program,
-    expected: &[Vec<u32>],
+    probes: &[Probe],
 ) -> anyhow::Result<&'static str> {
     let model = workspace.folder().join(UNQUANTIZED);
     let mut closest = (0, PRE_TOKENIZERS[0]);
@@ -164,13 +174,13 @@ async fn choose_pre_tokenizer(
         let server =
             server.context("llama.cpp cannot load the converted model; use a ready-made GGUF")?;
         let mut matches = 0;
-        for (text, expected) in PROBES.iter().zip(expected) {
+        for (text, expected) in probes {
             matches += usize::from(
                 server.tokenize(text, false).await.is_ok_and(|found| found == *expected),
             );
         }
         server.process.stop().await;
-        if matches == PROBES.len() {
+        if matches == probes.len() {
             return Ok(name);
         }
         closest = closest.max((matches, name));
@@ -180,6 +190,6 @@ async fn choose_pre_tokenizer(
          matches {} of {} test texts), so its token counts would be wrong; use a ready-made GGUF",
         closest.1,
         closest.0,
-        PROBES.len(),
+        probes.len(),
     )
 }
