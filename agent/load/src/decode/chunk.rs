@@ -17,6 +17,8 @@ pub(super) struct Chunk {
     usage: Option<Box<Usage>>,
     timings: Option<Timings>,
     x_groq: Option<Box<Groq>>,
+    /// SGLang's place for the counts of speculative decoding.
+    sglext: Option<Box<Value>>,
     error: Option<Value>,
     /// SGLang sends an error as a top-level `message`, with no `error` field.
     message: Option<Value>,
@@ -108,6 +110,10 @@ impl Chunk {
         if let Some(timings) = self.timings.filter(|_| reply.has_finish_reason()) {
             timings.apply(reply);
         }
+        if let Some(extension) = self.sglext {
+            let count = |name: &str| extension["spec_tokens_details"][name].as_i64();
+            set_draft_counts(reply, count("spec_num_proposed_drafts"), count("spec_num_correct_drafts"));
+        }
         if let Some(counts) = counts {
             reply.update_counts(counts);
         }
@@ -164,7 +170,6 @@ fn first_text<const N: usize>(fields: [Option<String>; N]) -> String {
 
 impl Timings {
     fn apply(self, reply: &mut Reply) {
-        let count = |count: Option<i64>| u32::try_from(count?).ok();
         let ns = |ms: Option<f64>| ms.filter(|ms| *ms > 0.0).map(|ms| (ms * 1e6) as u64);
         let cached = count(self.cache_n);
         let computed = count(self.prompt_n);
@@ -173,10 +178,19 @@ impl Timings {
         let output = count(self.predicted_n);
         reply.update_counts(Counts { input, cached, output, reasoning: None });
         reply.set_engine_times(ns(self.prompt_ms), ns(self.predicted_ms));
-        if let Some(drafted) = count(self.draft_n).filter(|drafted| *drafted > 0)
-            && let Some(accepted) = count(self.draft_n_accepted).filter(|kept| *kept <= drafted)
-        {
-            reply.set_draft_counts(drafted, accepted);
-        }
+        set_draft_counts(reply, self.draft_n, self.draft_n_accepted);
+    }
+}
+
+fn count(number: Option<i64>) -> Option<u32> {
+    u32::try_from(number?).ok()
+}
+
+/// Records the counts of speculative decoding, unless they are impossible.
+fn set_draft_counts(reply: &mut Reply, drafted: Option<i64>, accepted: Option<i64>) {
+    if let Some(drafted) = count(drafted).filter(|drafted| *drafted > 0)
+        && let Some(accepted) = count(accepted).filter(|kept| *kept <= drafted)
+    {
+        reply.set_draft_counts(drafted, accepted);
     }
 }
