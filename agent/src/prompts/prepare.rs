@@ -10,7 +10,7 @@ use regatta_shared::{
     queue::task::{Preparation, Prepared},
     spec::{
         gguf::{Shape, ollama_layout},
-        model::{Format, Weights},
+        model::{Format, Weights, has_projector},
         settings::Setting,
     },
 };
@@ -19,7 +19,10 @@ use regatta_sources::blocking;
 use super::{convert, render::Renderer, upload::Uploader};
 use crate::{
     builds::Provisioner,
-    engines::llama_cpp::{self, Server},
+    engines::{
+        llama_cpp::{self, Server},
+        transformers,
+    },
     executor::LocalFile,
 };
 
@@ -40,19 +43,24 @@ pub(crate) async fn prepare(
         file.size_bytes = local.path.metadata().ok().map(|metadata| metadata.len());
     }
     let engine = preparation.engines.first().context("the preparation is for no engine")?;
-    if engine.abilities.format != Some(Format::Gguf) {
-        // The engines of other formats apply the template themselves.
+    let server = if engine.abilities.format == Some(Format::Gguf) {
+        let parts = &local_files[..local_files.len() - usize::from(has_projector(&weights.files))];
+        weights.shape = Some(shape_of(parts).await?);
+        match start_tokenizer(provisioner, preparation, parts).await {
+            Ok(server) => server,
+            Err(error) => return Err(explain_layout(error, &parts[0]).await),
+        }
+    } else if transformers::renders_for(engine) {
+        weights.shape = Some(transformers::shape(&local_files));
+        transformers::start_tokenizer(provisioner, &preparation.engines, &local_files).await?
+    } else {
+        // The other engines apply the template themselves.
         let weights_bytes = weights.files.iter().filter_map(|file| file.size_bytes).sum();
         weights.shape = Some(Shape { weights_bytes, ..Shape::default() });
         return Ok(Prepared { weights, inputs: Vec::new(), canary_input: None });
-    }
-    weights.shape = Some(shape_of(&local_files).await?);
+    };
 
     let mut prepared = Prepared { weights, inputs: Vec::new(), canary_input: None };
-    let server = match start_tokenizer(provisioner, preparation, &local_files).await {
-        Ok(server) => server,
-        Err(error) => return Err(explain_layout(error, &local_files[0]).await),
-    };
     let thinking = Setting::Thinking.flag_in(&engine.settings);
     let renderer = Renderer { workspace, uploader, server: &server, thinking };
     let has_cache = preparation.engines.iter().any(|engine| !engine.abilities.cache_off);
