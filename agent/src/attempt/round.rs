@@ -99,8 +99,10 @@ impl RoundContext<'_> {
         if canary.failure.is_some() {
             return Ok(Outcome::Rejected(canary));
         }
-        if driver.target().needs_chat(workload) {
-            driver = driver.for_chat().await?.context("this engine has no chat endpoint")?;
+        if driver.target().needs_chat(workload)
+            && let Some(chat_driver) = driver.for_chat().await?
+        {
+            driver = chat_driver;
         }
         warnings.extend(source.template_warning()?);
         let software = facts.server.as_deref().unwrap_or(&round.engine.kind);

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 pub(crate) enum Prompt {
     /// Text to which the agent adds no template.
     Text(String),
+    /// Such text with an [`image_tag`] for each image, which only Ollama takes.
+    TextWithImages { text: String, images: Vec<String> },
     Chat(Chat),
     Embed { inputs: Vec<String> },
     Rerank { query: String, documents: Vec<String> },
@@ -39,7 +41,7 @@ impl Prompt {
     /// All the text that a model reads of this prompt, in the order that it reads it.
     pub(crate) fn text(&self) -> String {
         match self {
-            Self::Text(text) => text.clone(),
+            Self::Text(text) | Self::TextWithImages { text, .. } => text.clone(),
             Self::Chat(chat) => chat.text(),
             Self::Embed { inputs } => inputs.join("\n"),
             Self::Rerank { query, documents } => format!("{query}\n{}", documents.join("\n")),
@@ -49,7 +51,7 @@ impl Prompt {
     /// The number of texts that the reply must embed or rank.
     pub(crate) fn items(&self) -> Option<u32> {
         match self {
-            Self::Text(_) | Self::Chat(_) => None,
+            Self::Text(_) | Self::TextWithImages { .. } | Self::Chat(_) => None,
             Self::Embed { inputs: texts } | Self::Rerank { documents: texts, .. } => {
                 Some(texts.len() as u32)
             }
@@ -67,6 +69,10 @@ impl Chat {
         let [message] = &self.messages[..] else { return None };
         let is_plain = self.tools.is_empty() && message.images.is_empty();
         (is_plain && message.role == Role::User).then_some(&message.content)
+    }
+
+    pub(crate) fn images(&self) -> impl Iterator<Item = &String> {
+        self.messages.iter().flat_map(|message| &message.images)
     }
 
     /// Most templates print the tools before the messages.
@@ -118,8 +124,7 @@ impl ChatMessage {
     fn to_ollama(&self) -> Value {
         let mut message = json!({"role": self.role, "content": self.content});
         if !self.images.is_empty() {
-            let base64 = self.images.iter().filter_map(|url| Some(url.split_once(',')?.1));
-            message["images"] = base64.collect();
+            message["images"] = ollama_images(&self.images);
         }
         // Ollama refuses arguments that are not an object.
         self.add_rest(message, "thinking", |arguments| {
@@ -144,6 +149,16 @@ impl ChatMessage {
         }
         message
     }
+}
+
+/// Marks the place of a raw prompt's `index`th image.
+pub(crate) fn image_tag(index: usize) -> String {
+    format!("[img-{index}]")
+}
+
+/// Ollama wants only the data of each `data:` URL.
+pub(super) fn ollama_images(urls: &[String]) -> Value {
+    urls.iter().filter_map(|url| Some(url.split_once(',')?.1)).collect()
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::{
     api::Api,
-    prompt::{Chat, Prompt},
+    prompt::{Chat, Prompt, ollama_images},
 };
 
 /// The usual default. Without a bound, sampling would sort the whole vocabulary for each token.
@@ -137,8 +137,8 @@ impl Target {
         Self { chat: Some((self.api.url(path), fields)), ..self }
     }
 
-    /// Whether raw text cannot carry a workload's requests. Raw text has no images, and a server
-    /// finds no tool calls in a reply to it. A frame holds only a lone user message.
+    /// Whether a workload should go to the chat endpoint, if there is one. Only that endpoint takes
+    /// images and finds the tool calls in a reply, and a frame holds only a lone user message.
     pub(crate) fn needs_chat(&self, workload: &Workload) -> bool {
         let is_rich = workload.has_images() || (workload.info().graded && workload.uses_tools());
         let has_messages = matches!(workload.prompts, Prompts::Conversations(_) | Prompts::Graded(_));
@@ -176,6 +176,10 @@ impl Target {
             Prompt::Chat(chat) => chat.add_to(&mut body, self.protocol),
             Prompt::Text(text) if self.is_chat() => Chat::of_user(text).add_to(&mut body, self.protocol),
             Prompt::Text(text) => body["prompt"] = text.as_str().into(),
+            Prompt::TextWithImages { text, images } => {
+                body["prompt"] = text.as_str().into();
+                body["images"] = ollama_images(images);
+            }
             Prompt::Embed { inputs } => body["input"] = json!(inputs),
             Prompt::Rerank { query, documents } => {
                 body["query"] = json!(query);

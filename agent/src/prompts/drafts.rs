@@ -64,7 +64,7 @@ pub(super) struct Draft {
 
 pub(super) enum Content {
     Generated(Generated),
-    /// Any prompt but [`Prompt::Text`].
+    /// A chat, or a batch of texts.
     Given(Prompt),
 }
 

@@ -117,7 +117,7 @@ impl Renderer<'_> {
                 unknown_tokens = PAIR_TOKENS;
                 (RenderedPrompt::default(), self.count(query).await? + longest)
             }
-            Content::Given(Prompt::Text(_)) => bail!("a draft holds text that is already rendered"),
+            Content::Given(_) => bail!("a draft holds text that is already rendered"),
             Content::Generated(generated) => {
                 (self.exact_filler(&draft.marker, generated).await?, generated.tokens())
             }
@@ -130,8 +130,7 @@ impl Renderer<'_> {
         // The marker goes before the template, because a cache matches from the first token.
         let marker = draft.marker.clone();
         let ids = self.server.tokenize(&format!("{marker}{text}"), true).await?;
-        let images: usize = chat.messages.iter().map(|message| message.images.len()).sum();
-        let unknown = images as u64 * u64::from(image_tokens) + draft.live_tokens_bound();
+        let unknown = chat.images().count() as u64 * u64::from(image_tokens) + draft.live_tokens_bound();
         let unknown_tokens = u32::try_from(unknown).unwrap_or(u32::MAX);
         let known_tokens = ids.len() as u32;
         let token_ids = (unknown == 0).then_some(ids);

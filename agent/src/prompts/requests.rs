@@ -132,7 +132,7 @@ impl<'a> Writer<'a> {
         let is_generated = self.workload.and_then(Workload::longest_prompt).is_some();
         // Stored results hold these digests, so the hashed text must never change.
         match &mut prompt {
-            Prompt::Text(text) => {
+            Prompt::Text(text) | Prompt::TextWithImages { text, .. } => {
                 self.hash(text);
                 text.insert_str(0, marker);
             }
@@ -209,6 +209,10 @@ fn rendered_prompt(draft: &Draft, rendered: RenderedPrompt) -> (Prompt, String) 
     let prompt = match &draft.content {
         Content::Given(Prompt::Embed { .. }) => Prompt::Embed { inputs },
         Content::Given(ranking @ Prompt::Rerank { .. }) => ranking.clone(),
+        Content::Given(Prompt::Chat(chat)) if chat.images().next().is_some() => {
+            let images = chat.images().cloned().collect();
+            Prompt::TextWithImages { text: format!("{marker}{text}"), images }
+        }
         _ => Prompt::Text(format!("{marker}{text}")),
     };
     (prompt, marker)

@@ -184,7 +184,6 @@ fn bytes_bound(draft: &Draft) -> u64 {
     let longest = |texts: &[String]| texts.iter().map(String::len).max().unwrap_or(0) as u64;
     match &draft.content {
         Content::Generated(generated) => generated.tokens().into(),
-        Content::Given(Prompt::Text(text)) => text.len() as u64,
         Content::Given(Prompt::Chat(chat)) => {
             let extra_messages = chat.messages.len().saturating_sub(1) as u64;
             chat.text().len() as u64
@@ -193,6 +192,7 @@ fn bytes_bound(draft: &Draft) -> u64 {
         }
         Content::Given(Prompt::Embed { inputs }) => longest(inputs),
         Content::Given(Prompt::Rerank { query, documents }) => query.len() as u64 + longest(documents),
+        Content::Given(other) => other.text().len() as u64,
     }
 }
 

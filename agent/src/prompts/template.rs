@@ -2,14 +2,16 @@
 
 use regatta_shared::spec::conversation::Role;
 
-use crate::engines::{Chat, Dropped, llama_cpp::Server};
+use crate::engines::{Chat, Dropped, image_tag, llama_cpp::Server};
 
 type Change = fn(&mut Chat);
 
-/// The server that renders has no projector, so it gets no images.
+/// The server that renders has no projector, so each image becomes a tag after its message's text.
 pub(super) async fn apply_template(server: &Server, thinking: Option<bool>, chat: &Chat) -> anyhow::Result<String> {
     let mut chat = chat.clone();
+    let mut tags = (0..).map(image_tag);
     for message in &mut chat.messages {
+        message.content.extend(tags.by_ref().take(message.images.len()));
         message.images.clear();
     }
     server.apply_template(&chat, thinking).await

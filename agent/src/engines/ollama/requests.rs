@@ -54,13 +54,6 @@ pub(super) fn target(api: &Api, path: &str, load_request: Json, format: PromptFo
     })
 }
 
-/// The target for raw prompts, which can turn to the chat endpoint.
-pub(super) fn raw_target(api: &Api, round: &Round, load_request: Json, format: PromptFormat) -> Target {
-    let thinking = Setting::Thinking.flag_in(&round.engine.settings);
-    target(api, "/api/generate", load_request, format)
-        .with_chat_fields("/api/chat", json!({"raw": null, "think": thinking}))
-}
-
 /// Absent unless the round embeds texts.
 pub(super) fn embedding_target(api: &Api, round: &Round, load_request: &Json) -> Option<Target> {
     let embeds = !round.workload.info().generates();
