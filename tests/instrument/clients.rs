@@ -126,7 +126,7 @@ impl Client {
         let number = |json: &Value, at: &str| {
             json.pointer(at).and_then(Value::as_f64).context("a figure is missing")
         };
-        let (cpu_us, peak_mb) = serde_json::from_slice(&fs::read(folder.path().join(COST_FILE))?)?;
+        let (cpu_us, peak_mb) = cost(folder.path())?;
         Ok(Outcome {
             p50_error_ms: number(&report, p50)? - number(&truth, "/ttft_ms/p50")?,
             p99_error_ms: number(&report, p99)? - number(&truth, "/ttft_ms/p99")?,
@@ -182,12 +182,25 @@ pub(crate) fn run_pinned(core: usize, program: &str, arguments: &[&str]) -> anyh
     Ok(fs::write(COST_FILE, serde_json::to_vec(&(cpu_us, usage.max_rss() as f64 * 1024.0 / 1e6))?)?)
 }
 
+/// The CPU time in microseconds and the peak memory in MB of a program that ran pinned in `folder`.
+pub(crate) fn cost(folder: &Path) -> anyhow::Result<(f64, f64)> {
+    Ok(serde_json::from_slice(&fs::read(folder.join(COST_FILE))?)?)
+}
+
 fn plan(port: u16, Load { streams, requests_per_stream, .. }: Load) -> String {
+    let keys = format!(
+        "kind = 'fixed'\nprompt_tokens = 32\noutput_tokens = {TOKENS}\nconcurrency = {streams}\n\
+         requests = {}",
+        streams * requests_per_stream
+    );
+    plan_for(port, &keys)
+}
+
+/// A plan for the reference server. `keys` are those of its one workload.
+pub(crate) fn plan_for(port: u16, keys: &str) -> String {
     format!(
         "rounds = 1\n[[model]]\nname = 'metronome'\n[[engine]]\nkind = 'openai'\n\
-         url = 'http://127.0.0.1:{port}/v1'\n[[workload]]\nkind = 'fixed'\nprompt_tokens = 32\n\
-         output_tokens = {TOKENS}\nwarmup = 0\nconcurrency = {streams}\nrequests = {}\n",
-        streams * requests_per_stream
+         url = 'http://127.0.0.1:{port}/v1'\n[[workload]]\nwarmup = 0\n{keys}\n"
     )
 }
 
@@ -198,7 +211,7 @@ fn tokenizer() -> Value {
     serde_json::json!({"pre_tokenizer": {"type": "Whitespace"}, "model": model})
 }
 
-fn start_server(early_role: bool) -> anyhow::Result<(ProcessGroup, u16)> {
+pub(crate) fn start_server(early_role: bool) -> anyhow::Result<(ProcessGroup, u16)> {
     let mut command = pinned(0, &env::temp_dir())?;
     let port = free_port();
     match env::var_os(OTHER_SERVER) {
@@ -211,7 +224,7 @@ fn start_server(early_role: bool) -> anyhow::Result<(ProcessGroup, u16)> {
     Ok((server, port))
 }
 
-fn truth(port: u16) -> anyhow::Result<Value> {
+pub(crate) fn truth(port: u16) -> anyhow::Result<Value> {
     let mut socket = TcpStream::connect(("127.0.0.1", port))?;
     let mut answer = [0; 1024];
     socket.write_all(b"GET /truth HTTP/1.1\r\n\r\n")?;
@@ -219,7 +232,7 @@ fn truth(port: u16) -> anyhow::Result<Value> {
     Ok(str::from_utf8(&answer[..length])?.split_once("\r\n\r\n").context("no answer")?.1.parse()?)
 }
 
-fn pinned(core: usize, folder: &Path) -> anyhow::Result<Command> {
+pub(crate) fn pinned(core: usize, folder: &Path) -> anyhow::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     in_folder(&mut command, folder).args(["pinned", &core.to_string()]);
     Ok(command)

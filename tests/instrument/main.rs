@@ -13,6 +13,8 @@ mod floor;
 mod server;
 #[cfg(target_os = "linux")]
 mod table;
+#[cfg(target_os = "linux")]
+mod traffic;
 
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<std::process::ExitCode> {
@@ -28,8 +30,17 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         ["pinned", core, program, ref rest @ ..] => {
             clients::run_pinned(core.parse()?, program, rest)?
         }
-        [] => return table::run(),
-        _ => anyhow::bail!("this benchmark takes no arguments"),
+        ["streams"] => return table::run(),
+        ["traffic"] => return traffic::run(),
+        [] => {
+            let streams = table::run()?;
+            println!();
+            if traffic::run()? != std::process::ExitCode::SUCCESS {
+                return Ok(std::process::ExitCode::FAILURE);
+            }
+            return Ok(streams);
+        }
+        _ => anyhow::bail!("name one table, `streams` or `traffic`, or none for both"),
     }
     Ok(std::process::ExitCode::SUCCESS)
 }

@@ -102,22 +102,29 @@ impl Server {
     }
 
     fn read(&mut self, client: &mut Client, id: Token, buffer: &mut [u8]) -> Option<()> {
-        match client.socket.read(buffer) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Some(()),
-            count => client.request.extend(&buffer[..count.ok().filter(|count| *count > 0)?]),
+        // As for the client, a request's time starts with its first byte.
+        if client.request.is_empty() {
+            client.received_at = Instant::now();
         }
-        let now = Instant::now();
-        let text = str::from_utf8(&client.request).ok()?;
-        let Some((head, body)) = text.split_once("\r\n\r\n") else { return Some(()) };
+        loop {
+            let count = match client.socket.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                count => count.ok().filter(|count| *count > 0)?,
+            };
+            client.request.extend_from_slice(&buffer[..count]);
+            if count < buffer.len() {
+                break;
+            }
+        }
+        let Some((head, body)) = whole_request(&client.request) else { return Some(()) };
         let answer = match head.split(' ').nth(1)? {
             "/v1/chat/completions" => {
-                let Ok(request) = body.parse::<Value>() else { return Some(()) };
-                client.max_tokens =
-                    request["max_tokens"].as_u64().or(request["max_completion_tokens"].as_u64())?;
-                client.received_at = now;
+                // Parsing a long prompt would delay the other clients' tokens.
+                client.max_tokens = number_after(body, "\"max_tokens\":")
+                    .or_else(|| number_after(body, "\"max_completion_tokens\":"))?;
                 client.sent_tokens = 0;
-                client.prompt_tokens = body.split(' ').count();
-                self.schedule.push(Reverse((now + self.ttft, id)));
+                client.prompt_tokens = 1 + body.bytes().filter(|byte| *byte == b' ').count();
+                self.schedule.push(Reverse((client.received_at + self.ttft, id)));
                 let role = self.early_role.then(|| delta(json!({"role": "assistant"}), None));
                 STREAM_HEAD.to_owned() + &role.unwrap_or_default()
             }
@@ -150,6 +157,20 @@ impl Server {
         }
         Some(())
     }
+}
+
+/// Returns the head and the body of a request, once all of it has arrived.
+fn whole_request(bytes: &[u8]) -> Option<(&str, &str)> {
+    let end = bytes.windows(4).position(|window| window == b"\r\n\r\n")?;
+    let head = str::from_utf8(&bytes[..end]).ok()?;
+    let length = number_after(&head.to_lowercase(), "content-length:").unwrap_or(0);
+    let body = bytes[end + 4..].get(..length as usize)?;
+    Some((head, str::from_utf8(body).ok()?))
+}
+
+fn number_after(text: &str, name: &str) -> Option<u64> {
+    let rest = text.split_once(name)?.1.trim_start();
+    rest.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok()
 }
 
 fn delta(delta: Value, finish_reason: Option<&str>) -> String {
