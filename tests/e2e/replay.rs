@@ -1,0 +1,288 @@
+//! What a server really receives of conversations, traces, shared prefixes and batches.
+
+use std::{collections::HashSet, thread::sleep, time::Duration};
+
+use serde_json::{Value, json};
+
+use crate::{
+    fake::{Fake, Request, Response},
+    harness::{User, assert_has},
+    results::{assert_near, items},
+    sample_data::sample,
+};
+
+/// The tokens of a text, for a tokenizer that has one for each word and each full stop.
+fn tokens(text: &str) -> Vec<&str> {
+    let words = text.split_whitespace().flat_map(|word| word.split_inclusive('.'));
+    words.flat_map(|word| word.strip_suffix('.').map_or([word, ""], |bare| [bare, "."])).filter(|token| !token.is_empty()).collect()
+}
+
+fn contents(request: &Request) -> Vec<&str> {
+    let messages = items(&request.body["messages"]).iter();
+    messages.map(|message| message["content"].as_str().unwrap()).collect()
+}
+
+/// Answers at once with one chunk, and counts as many tokens as were asked for.
+fn at_once(request: &Request, response: &mut Response) {
+    response.begin();
+    response.event(&json!({"choices": [{"delta": {"content": format!("Reply \"{}\"", request.number)}}]}));
+    let input: usize = contents(request).into_iter().map(|text| tokens(text).len()).sum();
+    response.end(json!({"prompt_tokens": input, "completion_tokens": request.body["max_tokens"]}));
+}
+
+fn completions(fake: &Fake) -> Vec<Request> {
+    fake.requests().into_iter().filter(|request| request.body.is_object()).collect()
+}
+
+/// The tokens that an ideal cache would serve. The sum does not depend on the prompts' order.
+fn reusable_tokens(prompts: &[String]) -> u64 {
+    let mut sorted: Vec<_> = prompts.iter().map(|prompt| tokens(prompt)).collect();
+    sorted.sort();
+    let alike = |pair: &[Vec<&str>]| pair[0].iter().zip(&pair[1]).take_while(|(a, b)| a == b).count();
+    sorted.windows(2).map(alike).sum::<usize>() as u64
+}
+
+/// One session for each name. Each has three turns.
+fn sessions(names: &[&str]) -> String {
+    let session = |name: &&str| {
+        let mut messages = vec![json!({"role": "system", "content": "Be brief"})];
+        for turn in 1..=3 {
+            messages.push(json!({"role": "user", "content": format!("{name} {turn}")}));
+            messages.push(json!({"role": "assistant", "content": format!("Recorded {turn}")}));
+        }
+        format!("{}\n", json!({"messages": messages}))
+    };
+    names.iter().map(session).collect()
+}
+
+const TWO_SESSIONS: &str = "kind = 'conversation'\ndataset = 'chats.jsonl'\nsessions = 2\nmax_tokens = 2";
+
+fn user_with_sessions() -> User {
+    let user = User::new();
+    user.write("chats.jsonl", sessions(&["Ann", "Bob"]));
+    user
+}
+
+#[test]
+fn each_sample_trace_arrives_with_its_known_totals() {
+    for (name, requests, seconds, input, output, ideal, longest) in [
+        ("mooncake-conversation.jsonl", 300, Some(102.0), 4_269_971, 113_079, 345_966_u64, 120_633),
+        ("azure-conv.csv", 300, Some(84.029102), 270_000, 76_870, 0, 4_107),
+        ("burstgpt.csv", 29, Some(2_288.0), 17_722, 10_280, 0, 1_574),
+        ("weka-plain.json", 14, None, 401_061, 4_943, 365_056, 35_645),
+        ("weka-subagents.json", 32, None, 2_254_119, 19_504, 2_022_592, 101_059),
+        ("tracelab.jsonl", 9, None, 95_819, 1_912, 72_024, 12_097),
+    ] {
+        let Some(path) = sample(&format!("traces/{name}")) else { return };
+        let fake = Fake::engine(at_once);
+        let user = User::new();
+        let keys = format!(
+            "kind = 'trace'\ndataset = '{}'\nrequests = {requests}\nspeed = 1000\nwarmup = 0",
+            path.display()
+        );
+        let result = user.run_plan(&fake.plan(1, &keys)).exits(0).result();
+        let prompts = fake.prompts();
+        let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt).len() as u64).collect();
+        let limits = completions(&fake).into_iter().map(|request| request.body["max_tokens"].as_u64());
+        assert_eq!(
+            (lengths.len(), lengths.iter().sum(), limits.sum(), lengths.iter().max()),
+            (requests, input, Some(output), Some(&longest)),
+            "{name}"
+        );
+        let samples = user.samples();
+        let total = |field: &str| samples.iter().map(|sample| sample[field].as_u64()).sum::<Option<u64>>();
+        assert_eq!(total("ideal_cached_tokens"), Some(ideal), "{name}");
+        assert_eq!(result["requests"]["completed"], requests, "{name}");
+        // Unrelated prompts may open with the same word.
+        let reusable = reusable_tokens(&prompts);
+        assert!(reusable.abs_diff(ideal) <= requests as u64, "{name}: {reusable}");
+        if let Some(seconds) = seconds {
+            let last = samples.iter().map(|sample| &sample["planned_ns"]).max_by_key(|ns| ns.as_u64());
+            assert_near(last.unwrap(), seconds * 1e6);
+        }
+    }
+}
+
+#[test]
+fn each_sample_conversation_arrives_with_its_known_totals() {
+    for (name, history, sessions, requests, messages, bytes) in [
+        ("agent-openai.jsonl", "scripted", 4, 26, 213, 297_443),
+        ("agent-mlperf.jsonl", "scripted", 4, 26, 213, 297_443),
+        ("mt-bench-answered.jsonl", "scripted", 20, 40, 80, 25_725),
+        ("mt-bench-questions.jsonl", "live", 20, 40, 80, 9_164),
+    ] {
+        let Some(path) = sample(&format!("conversations/{name}")) else { return };
+        let fake = Fake::engine(at_once);
+        let keys = format!(
+            "kind = 'conversation'\ndataset = '{}'\nsessions = {sessions}\nconcurrency = 2\n\
+             history = '{history}'\nthink_seconds = 0\nmax_tokens = 2\nwarmup = 0",
+            path.display()
+        );
+        let result = User::new().run_plan(&fake.plan(1, &keys)).exits(0).result();
+        let received = completions(&fake);
+        let mut all = Vec::new();
+        for request in &received {
+            let mut texts = contents(request);
+            texts[0] = texts[0].split_once('\n').expect("a marker opens the first message").1;
+            all.extend(texts);
+            assert_eq!(request.body["tools"].is_array(), name.starts_with("agent"), "{name}");
+        }
+        let recorded = all.iter().filter(|text| !text.starts_with("Reply \""));
+        assert_eq!(
+            (received.len(), all.len(), recorded.map(|text| text.len()).sum::<usize>()),
+            (requests, messages, bytes),
+            "{name}"
+        );
+        assert_eq!(result["turns"][0]["completed"], sessions, "{name}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn all_of_the_largest_sample_trace_replays_in_under_100_mb() {
+    let Some(path) = sample("traces/mooncake-conversation.jsonl") else { return };
+    let fake = Fake::engine(at_once);
+    let user = User::new();
+    let keys = format!("kind = 'trace'\ndataset = '{}'\nrequests = 300\nspeed = 100", path.display());
+    let run = user.write("plan.toml", fake.plan(1, &keys)).start("run plan.toml --json");
+    // The pages of the program's own file are left out, because a test build is many times larger.
+    let heap_kib = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).ok()?;
+        status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let readings = std::iter::from_fn(heap_kib).take(30_000).inspect(|_| sleep(Duration::from_millis(2)));
+    let peak_kib = readings.max().unwrap();
+    assert_eq!(run.wait().exits(0).result()["requests"]["completed"], 300);
+    assert!(peak_kib * 1024 < 70_000_000, "{peak_kib} KiB, and a release's own pages take 30 MB");
+}
+
+#[test]
+fn a_session_thinks_between_turns_and_a_failed_turn_ends_it() {
+    let fake = Fake::engine(|request, response| match contents(request).last() {
+        Some(&"Ann 2") => response.json(500, &json!({"error": "boom"})),
+        _ => at_once(request, response),
+    });
+    let user = user_with_sessions();
+    let keys = format!("{TWO_SESSIONS}\nconcurrency = 1\nthink_seconds = 0.05\nwarmup = 0");
+    let result = user.run_plan(&fake.plan(1, &keys)).exits(0).result();
+    let asked: Vec<_> = completions(&fake).iter().map(|request| contents(request).pop().unwrap().to_owned()).collect();
+    assert_eq!(asked, ["Ann 1", "Ann 2", "Bob 1", "Bob 2", "Bob 3"]);
+    assert_eq!(["completed", "failed", "unsent"].map(|count| &result["requests"][count]), [4, 1, 1]);
+    let samples = user.samples();
+    let pause = |pair: &[Value]| pair[1]["planned_ns"].as_u64().unwrap() - pair[0]["ended_ns"].as_u64().unwrap();
+    assert_eq!(Vec::from_iter(samples.windows(2).map(pause)), [50_000_000, 0, 50_000_000, 50_000_000]);
+}
+
+#[test]
+fn live_history_sends_back_the_answer_without_its_reasoning() {
+    let fake = Fake::engine(|request, response| {
+        response.answer(if request.number == 0 { "Say \"hi\"\n" } else { " " }, "stop");
+    });
+    let keys = format!("{TWO_SESSIONS}\nconcurrency = 1\nhistory = 'live'\nwarmup = 0");
+    user_with_sessions().run_plan(&fake.plan(1, &keys)).exits(0);
+    let third = &completions(&fake)[2];
+    assert_eq!(contents(third)[1..], ["Ann 1", "Say \"hi\"\n", "Ann 2", "Recorded 2", "Ann 3"]);
+}
+
+#[test]
+fn a_round_has_one_marker_and_one_salt_that_nothing_else_has() {
+    let fake = Fake::start(|request, response| match request.path.as_str() {
+        "/v1/models" => response.json(200, &json!({"data": [{"id": "fake", "owned_by": "vllm"}]})),
+        "/v1/chat/completions" => at_once(request, response),
+        _ => response.json(404, &json!({})),
+    });
+    let user = user_with_sessions();
+    let run = |keys: &str| {
+        let plan = fake.plan(2, &format!("{TWO_SESSIONS}\nwarmup = 1\n{keys}"));
+        user.run_plan(&plan).exits(0).result()
+    };
+    let distinct = || {
+        let received = completions(&fake);
+        let count = |of: fn(&Request) -> &str| received.iter().map(of).collect::<HashSet<_>>().len();
+        let markers = count(|request| request.prompt().lines().next().unwrap());
+        [markers, count(|request| request.body["cache_salt"].as_str().unwrap())]
+    };
+    let results = [run(""), run("")];
+    assert_eq!(results[0]["input_digest"], results[1]["input_digest"]);
+    assert_eq!(distinct(), [8, 8], "a warm-up and the turns, in two rounds of two runs");
+    run("cache = 'cold'");
+    assert_eq!(distinct(), [8 + 14, 8 + 14]);
+}
+
+#[test]
+fn prefixes_and_a_primed_depth_are_shared_at_their_exact_lengths() {
+    let run = |keys: &str| {
+        let fake = Fake::engine(at_once);
+        let keys = format!("kind = 'fixed'\noutput_tokens = 2\nwarmup = 1\nconcurrency = 1\n{keys}");
+        let result = User::new().run_plan(&fake.plan(1, &keys)).exits(0).result();
+        (fake.prompts(), result)
+    };
+    let (prompts, result) = run("prompt_tokens = 100\nprefix_tokens = 60\nprefixes = 2\nrequests = 6");
+    assert_eq!(reusable_tokens(&prompts), (6 - 2) * 60);
+    assert_near(&result["metrics"]["ideal_cache_hit_rate"], 240.0 / 600.0);
+
+    let (prompts, result) = run("prompt_tokens = 50\ndepth = 200\nrequests = 2");
+    let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt).len()).collect();
+    assert_eq!(lengths[1..], [200, 250, 250]);
+    assert_eq!(reusable_tokens(&prompts), 2 * 200);
+    assert_eq!(result["requests"]["completed"], 2);
+}
+
+#[test]
+fn a_tool_call_that_streams_in_pieces_is_timed_and_shown() {
+    let fake = Fake::engine(|_, response| {
+        response.begin();
+        for function in [json!({"name": "read"}), json!({"arguments": "{\"n\""}), json!({"arguments": ":1}"})] {
+            sleep(Duration::from_millis(2));
+            let call = json!({"index": 0, "function": function});
+            response.event(&json!({"choices": [{"delta": {"tool_calls": [call]}}]}));
+        }
+        response.event(&json!({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}));
+        response.send("data: [DONE]\n\n");
+    });
+    let user = user_with_sessions();
+    let result = user.run_plan(&fake.plan(1, &format!("{TWO_SESSIONS}\nwarmup = 0"))).exits(0).result();
+    assert_eq!(result["replies"][0]["text"], "read({\"n\":1})");
+    assert_eq!(result["tokens"]["output"], 6 * 3);
+    for sample in user.samples() {
+        assert_eq!(sample["tool_calls"], 1);
+        assert_eq!(sample["first_tool_call_ns"], sample["first_token_ns"]);
+    }
+}
+
+#[test]
+fn a_batch_counts_only_if_each_of_its_texts_has_a_result() {
+    for (kind, path, texts, results) in
+        [("embedding", "/v1/embeddings", "input", "data"), ("rerank", "/v1/rerank", "documents", "results")]
+    {
+        let fake = Fake::start(move |request, response| {
+            if request.path != path {
+                return response.json(200, &json!({"data": [{"id": "fake"}]}));
+            }
+            let count = items(&request.body[texts]).len() - usize::from(request.number == 2);
+            response.json(200, &json!({results: vec![json!({}); count], "usage": {"total_tokens": 30}}));
+        });
+        let keys = format!("kind = '{kind}'\nbatch_size = 3\nrequests = 4\nwarmup = 0\nconcurrency = 1");
+        let result = User::new().run_plan(&fake.plan(2, &keys)).exits(0).result();
+        assert_eq!(result["requests"]["errors"], json!({"malformed": 1}));
+        assert_has(&result["warnings"], "2 results for 3 texts");
+        assert_eq!(result["tokens"]["input"], 7 * 30);
+        assert!(result["metrics"]["ttft_ms"]["p50"].is_null());
+        let bodies: HashSet<_> = completions(&fake).iter().map(|request| request.body.to_string()).collect();
+        assert_eq!(bodies.len(), 8, "no round repeats another's texts");
+    }
+}
+
+#[test]
+fn no_image_is_sent_twice_to_a_server_that_keeps_running() {
+    let fake = Fake::engine(|_, response| response.answer("A picture", "stop"));
+    let keys = "kind = 'serving'\nrequests = 2\nwarmup = 1\nimages = { per_request = 2, width = 32, height = 32 }";
+    User::new().run_plan(&fake.plan(2, keys)).exits(0);
+    let mut urls = HashSet::new();
+    for request in completions(&fake) {
+        let parts = &items(&request.body["messages"][0]["content"])[1..];
+        urls.extend(parts.iter().map(|part| part["image_url"]["url"].as_str().unwrap().to_owned()));
+    }
+    assert_eq!(urls.len(), 2 * 3 * 2);
+    assert!(urls.iter().all(|url| url.starts_with("data:image/png;base64,")));
+}
