@@ -30,6 +30,9 @@ const ABILITIES: Abilities = Abilities {
     cache_off: true,
     native: true,
     native_depth: true,
+    images: true,
+    embeddings: true,
+    rerank: true,
 };
 
 pub const CATALOG: &[EngineKind] = &[

@@ -10,6 +10,8 @@ mod harness;
 mod lab;
 mod processes;
 mod proxy;
+mod replay;
+mod replay_engines;
 mod repository;
 mod results;
 mod sample_data;

@@ -14,7 +14,10 @@ use crate::{
 /// The tokens of a text, for a tokenizer that has one for each word and each full stop.
 fn tokens(text: &str) -> Vec<&str> {
     let words = text.split_whitespace().flat_map(|word| word.split_inclusive('.'));
-    words.flat_map(|word| word.strip_suffix('.').map_or([word, ""], |bare| [bare, "."])).filter(|token| !token.is_empty()).collect()
+    words
+        .flat_map(|word| word.strip_suffix('.').map_or([word, ""], |bare| [bare, "."]))
+        .filter(|token| !token.is_empty())
+        .collect()
 }
 
 fn contents(request: &Request) -> Vec<&str> {
@@ -25,7 +28,9 @@ fn contents(request: &Request) -> Vec<&str> {
 /// Answers at once with one chunk, and counts as many tokens as were asked for.
 fn at_once(request: &Request, response: &mut Response) {
     response.begin();
-    response.event(&json!({"choices": [{"delta": {"content": format!("Reply \"{}\"", request.number)}}]}));
+    response.event(
+        &json!({"choices": [{"delta": {"content": format!("Reply \"{}\"", request.number)}}]}),
+    );
     let input: usize = contents(request).into_iter().map(|text| tokens(text).len()).sum();
     response.end(json!({"prompt_tokens": input, "completion_tokens": request.body["max_tokens"]}));
 }
@@ -38,7 +43,8 @@ fn completions(fake: &Fake) -> Vec<Request> {
 fn reusable_tokens(prompts: &[String]) -> u64 {
     let mut sorted: Vec<_> = prompts.iter().map(|prompt| tokens(prompt)).collect();
     sorted.sort();
-    let alike = |pair: &[Vec<&str>]| pair[0].iter().zip(&pair[1]).take_while(|(a, b)| a == b).count();
+    let alike =
+        |pair: &[Vec<&str>]| pair[0].iter().zip(&pair[1]).take_while(|(a, b)| a == b).count();
     sorted.windows(2).map(alike).sum::<usize>() as u64
 }
 
@@ -55,7 +61,8 @@ fn sessions(names: &[&str]) -> String {
     names.iter().map(session).collect()
 }
 
-const TWO_SESSIONS: &str = "kind = 'conversation'\ndataset = 'chats.jsonl'\nsessions = 2\nmax_tokens = 2";
+const TWO_SESSIONS: &str =
+    "kind = 'conversation'\ndataset = 'chats.jsonl'\nsessions = 2\nmax_tokens = 2";
 
 fn user_with_sessions() -> User {
     let user = User::new();
@@ -83,21 +90,24 @@ fn each_sample_trace_arrives_with_its_known_totals() {
         let result = user.run_plan(&fake.plan(1, &keys)).exits(0).result();
         let prompts = fake.prompts();
         let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt).len() as u64).collect();
-        let limits = completions(&fake).into_iter().map(|request| request.body["max_tokens"].as_u64());
+        let limits =
+            completions(&fake).into_iter().map(|request| request.body["max_tokens"].as_u64());
         assert_eq!(
             (lengths.len(), lengths.iter().sum(), limits.sum(), lengths.iter().max()),
             (requests, input, Some(output), Some(&longest)),
             "{name}"
         );
         let samples = user.samples();
-        let total = |field: &str| samples.iter().map(|sample| sample[field].as_u64()).sum::<Option<u64>>();
+        let total =
+            |field: &str| samples.iter().map(|sample| sample[field].as_u64()).sum::<Option<u64>>();
         assert_eq!(total("ideal_cached_tokens"), Some(ideal), "{name}");
         assert_eq!(result["requests"]["completed"], requests, "{name}");
         // Unrelated prompts may open with the same word.
         let reusable = reusable_tokens(&prompts);
         assert!(reusable.abs_diff(ideal) <= requests as u64, "{name}: {reusable}");
         if let Some(seconds) = seconds {
-            let last = samples.iter().map(|sample| &sample["planned_ns"]).max_by_key(|ns| ns.as_u64());
+            let last =
+                samples.iter().map(|sample| &sample["planned_ns"]).max_by_key(|ns| ns.as_u64());
             assert_near(last.unwrap(), seconds * 1e6);
         }
     }
@@ -143,14 +153,16 @@ fn all_of_the_largest_sample_trace_replays_in_under_100_mb() {
     let Some(path) = sample("traces/mooncake-conversation.jsonl") else { return };
     let fake = Fake::engine(at_once);
     let user = User::new();
-    let keys = format!("kind = 'trace'\ndataset = '{}'\nrequests = 300\nspeed = 100", path.display());
+    let keys =
+        format!("kind = 'trace'\ndataset = '{}'\nrequests = 300\nspeed = 100", path.display());
     let run = user.write("plan.toml", fake.plan(1, &keys)).start("run plan.toml --json");
     // The pages of the program's own file are left out, because a test build is many times larger.
     let heap_kib = || {
         let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).ok()?;
         status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse::<u64>().ok()
     };
-    let readings = std::iter::from_fn(heap_kib).take(30_000).inspect(|_| sleep(Duration::from_millis(2)));
+    let readings =
+        std::iter::from_fn(heap_kib).take(30_000).inspect(|_| sleep(Duration::from_millis(2)));
     let peak_kib = readings.max().unwrap();
     assert_eq!(run.wait().exits(0).result()["requests"]["completed"], 300);
     assert!(peak_kib * 1024 < 70_000_000, "{peak_kib} KiB, and a release's own pages take 30 MB");
@@ -165,12 +177,23 @@ fn a_session_thinks_between_turns_and_a_failed_turn_ends_it() {
     let user = user_with_sessions();
     let keys = format!("{TWO_SESSIONS}\nconcurrency = 1\nthink_seconds = 0.05\nwarmup = 0");
     let result = user.run_plan(&fake.plan(1, &keys)).exits(0).result();
-    let asked: Vec<_> = completions(&fake).iter().map(|request| contents(request).pop().unwrap().to_owned()).collect();
+    let asked: Vec<_> = completions(&fake)
+        .iter()
+        .map(|request| contents(request).pop().unwrap().to_owned())
+        .collect();
     assert_eq!(asked, ["Ann 1", "Ann 2", "Bob 1", "Bob 2", "Bob 3"]);
-    assert_eq!(["completed", "failed", "unsent"].map(|count| &result["requests"][count]), [4, 1, 1]);
+    assert_eq!(
+        ["completed", "failed", "unsent"].map(|count| &result["requests"][count]),
+        [4, 1, 1]
+    );
     let samples = user.samples();
-    let pause = |pair: &[Value]| pair[1]["planned_ns"].as_u64().unwrap() - pair[0]["ended_ns"].as_u64().unwrap();
-    assert_eq!(Vec::from_iter(samples.windows(2).map(pause)), [50_000_000, 0, 50_000_000, 50_000_000]);
+    let pause = |pair: &[Value]| {
+        pair[1]["planned_ns"].as_u64().unwrap() - pair[0]["ended_ns"].as_u64().unwrap()
+    };
+    assert_eq!(
+        Vec::from_iter(samples.windows(2).map(pause)),
+        [50_000_000, 0, 50_000_000, 50_000_000]
+    );
 }
 
 #[test]
@@ -198,7 +221,8 @@ fn a_round_has_one_marker_and_one_salt_that_nothing_else_has() {
     };
     let distinct = || {
         let received = completions(&fake);
-        let count = |of: fn(&Request) -> &str| received.iter().map(of).collect::<HashSet<_>>().len();
+        let count =
+            |of: fn(&Request) -> &str| received.iter().map(of).collect::<HashSet<_>>().len();
         let markers = count(|request| request.prompt().lines().next().unwrap());
         [markers, count(|request| request.body["cache_salt"].as_str().unwrap())]
     };
@@ -213,11 +237,13 @@ fn a_round_has_one_marker_and_one_salt_that_nothing_else_has() {
 fn prefixes_and_a_primed_depth_are_shared_at_their_exact_lengths() {
     let run = |keys: &str| {
         let fake = Fake::engine(at_once);
-        let keys = format!("kind = 'fixed'\noutput_tokens = 2\nwarmup = 1\nconcurrency = 1\n{keys}");
+        let keys =
+            format!("kind = 'fixed'\noutput_tokens = 2\nwarmup = 1\nconcurrency = 1\n{keys}");
         let result = User::new().run_plan(&fake.plan(1, &keys)).exits(0).result();
         (fake.prompts(), result)
     };
-    let (prompts, result) = run("prompt_tokens = 100\nprefix_tokens = 60\nprefixes = 2\nrequests = 6");
+    let (prompts, result) =
+        run("prompt_tokens = 100\nprefix_tokens = 60\nprefixes = 2\nrequests = 6");
     assert_eq!(reusable_tokens(&prompts), (6 - 2) * 60);
     assert_near(&result["metrics"]["ideal_cache_hit_rate"], 240.0 / 600.0);
 
@@ -232,7 +258,9 @@ fn prefixes_and_a_primed_depth_are_shared_at_their_exact_lengths() {
 fn a_tool_call_that_streams_in_pieces_is_timed_and_shown() {
     let fake = Fake::engine(|_, response| {
         response.begin();
-        for function in [json!({"name": "read"}), json!({"arguments": "{\"n\""}), json!({"arguments": ":1}"})] {
+        for function in
+            [json!({"name": "read"}), json!({"arguments": "{\"n\""}), json!({"arguments": ":1}"})]
+        {
             sleep(Duration::from_millis(2));
             let call = json!({"index": 0, "function": function});
             response.event(&json!({"choices": [{"delta": {"tool_calls": [call]}}]}));
@@ -241,7 +269,8 @@ fn a_tool_call_that_streams_in_pieces_is_timed_and_shown() {
         response.send("data: [DONE]\n\n");
     });
     let user = user_with_sessions();
-    let result = user.run_plan(&fake.plan(1, &format!("{TWO_SESSIONS}\nwarmup = 0"))).exits(0).result();
+    let result =
+        user.run_plan(&fake.plan(1, &format!("{TWO_SESSIONS}\nwarmup = 0"))).exits(0).result();
     assert_eq!(result["replies"][0]["text"], "read({\"n\":1})");
     assert_eq!(result["tokens"]["output"], 6 * 3);
     for sample in user.samples() {
@@ -252,23 +281,29 @@ fn a_tool_call_that_streams_in_pieces_is_timed_and_shown() {
 
 #[test]
 fn a_batch_counts_only_if_each_of_its_texts_has_a_result() {
-    for (kind, path, texts, results) in
-        [("embedding", "/v1/embeddings", "input", "data"), ("rerank", "/v1/rerank", "documents", "results")]
-    {
+    for (kind, path, texts, results) in [
+        ("embedding", "/v1/embeddings", "input", "data"),
+        ("rerank", "/v1/rerank", "documents", "results"),
+    ] {
         let fake = Fake::start(move |request, response| {
             if request.path != path {
                 return response.json(200, &json!({"data": [{"id": "fake"}]}));
             }
             let count = items(&request.body[texts]).len() - usize::from(request.number == 2);
-            response.json(200, &json!({results: vec![json!({}); count], "usage": {"total_tokens": 30}}));
+            response.json(
+                200,
+                &json!({results: vec![json!({}); count], "usage": {"total_tokens": 30}}),
+            );
         });
-        let keys = format!("kind = '{kind}'\nbatch_size = 3\nrequests = 4\nwarmup = 0\nconcurrency = 1");
+        let keys =
+            format!("kind = '{kind}'\nbatch_size = 3\nrequests = 4\nwarmup = 0\nconcurrency = 1");
         let result = User::new().run_plan(&fake.plan(2, &keys)).exits(0).result();
         assert_eq!(result["requests"]["errors"], json!({"malformed": 1}));
         assert_has(&result["warnings"], "2 results for 3 texts");
         assert_eq!(result["tokens"]["input"], 7 * 30);
         assert!(result["metrics"]["ttft_ms"]["p50"].is_null());
-        let bodies: HashSet<_> = completions(&fake).iter().map(|request| request.body.to_string()).collect();
+        let bodies: HashSet<_> =
+            completions(&fake).iter().map(|request| request.body.to_string()).collect();
         assert_eq!(bodies.len(), 8, "no round repeats another's texts");
     }
 }
@@ -276,7 +311,7 @@ fn a_batch_counts_only_if_each_of_its_texts_has_a_result() {
 #[test]
 fn no_image_is_sent_twice_to_a_server_that_keeps_running() {
     let fake = Fake::engine(|_, response| response.answer("A picture", "stop"));
-    let keys = "kind = 'serving'\nrequests = 2\nwarmup = 1\nimages = { per_request = 2, width = 32, height = 32 }";
+    let keys = "kind = 'serving'\nrequests = 2\nwarmup = 1\nimages = 2\nimage_size = 32";
     User::new().run_plan(&fake.plan(2, keys)).exits(0);
     let mut urls = HashSet::new();
     for request in completions(&fake) {

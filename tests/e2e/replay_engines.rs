@@ -54,8 +54,10 @@ fn a_scripted_conversation_is_the_same_work_on_both_engines_and_hits_the_cache()
              max_tokens = 4\nwarmup = 1\ncache = '{cache}'\n"
         )
     };
-    let plan = [chat_model(), LLAMA.into(), OLLAMA.into(), workload("shared"), workload("cold")].concat();
-    let output = User::with_engines().write("agent.jsonl", agent_session()).run_plan(&plan).exits(0);
+    let plan =
+        [chat_model(), LLAMA.into(), OLLAMA.into(), workload("shared"), workload("cold")].concat();
+    let output =
+        User::with_engines().write("agent.jsonl", agent_session()).run_plan(&plan).exits(0);
     let [llama, ollama, cold, _] = &output.results()[..] else { panic!("{}", output.stdout) };
     let tokens = by_turn(llama, "/prompt_tokens");
     assert!(tokens.len() == 3 && tokens.is_sorted(), "{tokens:?}");
@@ -63,7 +65,11 @@ fn a_scripted_conversation_is_the_same_work_on_both_engines_and_hits_the_cache()
     assert_eq!(llama["input_digest"], ollama["input_digest"]);
 
     assert_hits_near_ideal(llama);
-    assert_eq!(by_turn(llama, "/cache_hit_rate")[0], 0.0, "the warm-up and the canary leave nothing");
+    assert_eq!(
+        by_turn(llama, "/cache_hit_rate")[0],
+        0.0,
+        "the warm-up and the canary leave nothing"
+    );
     assert_eq!(cold["tokens"]["cached"], 0);
     // With the cache on, a later turn computes about a tenth of its prompt.
     let later = |result| by_turn(result, "/ttft_ms/p50")[1..].iter().sum::<f64>();
@@ -75,9 +81,12 @@ fn a_scripted_conversation_is_the_same_work_on_both_engines_and_hits_the_cache()
 #[test]
 fn prefixes_and_a_depth_have_exact_lengths_and_are_served_from_the_cache() {
     let workload = |keys: &str| {
-        format!("[[workload]]\nkind = 'fixed'\noutput_tokens = 2\nwarmup = 0\nconcurrency = 1\n{keys}\n")
+        format!(
+            "[[workload]]\nkind = 'fixed'\noutput_tokens = 2\nwarmup = 0\nconcurrency = 1\n{keys}\n"
+        )
     };
-    let prefixes = workload("name = 'prefix'\nprompt_tokens = 96\nprefix_tokens = 64\nrequests = 3");
+    let prefixes =
+        workload("name = 'prefix'\nprompt_tokens = 96\nprefix_tokens = 64\nrequests = 3");
     let depth = workload("name = 'depth'\nprompt_tokens = 32\ndepth = 128\nrequests = 2");
     let plan = [chat_model(), LLAMA.into(), prefixes, depth].concat();
     let results = User::with_engines().run_plan(&plan).exits(0).results();
@@ -93,9 +102,12 @@ fn a_converted_model_embeds_on_both_engines_and_ranks_on_llama_cpp() {
     let workload = |kind: &str| {
         format!("[[workload]]\nkind = '{kind}'\nprompt_tokens = 24\nbatch_size = 3\nrequests = 2\n")
     };
-    let plan = [model, LLAMA, OLLAMA, workload("embedding").as_str(), workload("rerank").as_str()].concat();
+    let plan = [model, LLAMA, OLLAMA, workload("embedding").as_str(), workload("rerank").as_str()]
+        .concat();
     let output = User::with_engines().run_plan(&plan).exits(0);
-    let [llama, ollama, ranked, skipped] = &output.results()[..] else { panic!("{}", output.stdout) };
+    let [llama, ollama, ranked, skipped] = &output.results()[..] else {
+        panic!("{}", output.stdout)
+    };
     for result in [llama, ollama] {
         assert_eq!(result["tokens"]["input"], 2 * 3 * 24);
     }

@@ -34,9 +34,24 @@ pub(crate) fn run() -> anyhow::Result<ExitCode> {
     let short_p99 = median(&short, |run| run.p99_error_ms);
     let near_short = format!("within 1 of the {} with 32 tokens", figure(short_p99));
     let rows = [
-        ("Trace of 1,000 requests a second, p99 lateness (ms)", median(&fast, |run| run.p99_late_ms), "under 2", 2.0),
-        ("Trace of 4.3 million tokens, peak memory (MB)", median(&large, |run| run.peak_mb), "under 100", 100.0),
-        ("TTFT p50 error, 256 sessions of 32,000 tokens (ms)", median(&long, |run| run.p50_error_ms), "under 0.3", 0.3),
+        (
+            "Trace of 1,000 requests a second, p99 lateness (ms)",
+            median(&fast, |run| run.p99_late_ms),
+            "under 2",
+            2.0,
+        ),
+        (
+            "Trace of 4.3 million tokens, peak memory (MB)",
+            median(&large, |run| run.peak_mb),
+            "under 100",
+            100.0,
+        ),
+        (
+            "TTFT p50 error, 256 sessions of 32,000 tokens (ms)",
+            median(&long, |run| run.p50_error_ms),
+            "under 0.3",
+            0.3,
+        ),
         (
             "TTFT p99 error, 256 sessions of 32,000 tokens (ms)",
             median(&long, |run| run.p99_error_ms),
@@ -49,7 +64,11 @@ pub(crate) fn run() -> anyhow::Result<ExitCode> {
     for (what, value, target, limit) in rows {
         let is_met = value.abs() <= limit;
         missed |= !is_met;
-        println!("| {what} | {} | {target} | {} |", figure(value), if is_met { "met" } else { "missed" });
+        println!(
+            "| {what} | {} | {target} | {} |",
+            figure(value),
+            if is_met { "met" } else { "missed" }
+        );
     }
     Ok(if missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -62,7 +81,8 @@ fn median(runs: &[Outcome], of: fn(&Outcome) -> f64) -> f64 {
 fn trace(rows: usize, gap_ms: usize, prompt_tokens: usize) -> String {
     let blocks = prompt_tokens.div_ceil(BLOCK_TOKENS);
     let row = |row: usize| {
-        let ids: Vec<_> = (0..blocks).map(|block| if block == 0 { 0 } else { row * blocks + block }).collect();
+        let ids: Vec<_> =
+            (0..blocks).map(|block| if block == 0 { 0 } else { row * blocks + block }).collect();
         let row = json!({
             "timestamp": row * gap_ms,
             "input_length": prompt_tokens,
@@ -80,7 +100,9 @@ fn conversations(tokens: usize) -> String {
         let mut messages = Vec::new();
         for turn in 0..TURNS {
             let words = if turn == 0 { tokens } else { 8 };
-            messages.push(json!({"role": "user", "content": format!("{session}{}", " word".repeat(words))}));
+            messages.push(
+                json!({"role": "user", "content": format!("{session}{}", " word".repeat(words))}),
+            );
             messages.push(json!({"role": "assistant", "content": "Yes."}));
         }
         format!("{}\n", json!({"messages": messages}))
@@ -101,15 +123,23 @@ fn run_once(folder: &Path, keys: &str, requests: usize) -> anyhow::Result<Outcom
     let (_server, port) = start_server(false)?;
     fs::write(folder.join("plan.toml"), plan_for(port, keys))?;
     let mut command = pinned(1, folder)?;
-    let output = command.args([env!("CARGO_BIN_EXE_regatta"), "run", "plan.toml", "--json"]).output()?;
+    let output =
+        command.args([env!("CARGO_BIN_EXE_regatta"), "run", "plan.toml", "--json"]).output()?;
     ensure!(output.status.success(), "regatta failed: {}", String::from_utf8_lossy(&output.stderr));
     let report: Value = serde_json::from_slice(&output.stdout)?;
     let result = &report["results"][0];
-    ensure!(result["requests"]["completed"] == requests, "not all completed: {}", result["requests"]);
+    ensure!(
+        result["requests"]["completed"] == requests,
+        "not all completed: {}",
+        result["requests"]
+    );
     let truth = truth(port)?;
     let number = |value: &Value| value.as_f64().context("a figure is missing");
     let error = |percentile: &str| {
-        anyhow::Ok(number(&result["metrics"]["ttft_ms"][percentile])? - number(&truth["ttft_ms"][percentile])?)
+        anyhow::Ok(
+            number(&result["metrics"]["ttft_ms"][percentile])?
+                - number(&truth["ttft_ms"][percentile])?,
+        )
     };
     let outcome = Outcome {
         p99_late_ms: number(&result["metrics"]["send_delay_ms"]["p99"])?,

@@ -235,7 +235,8 @@ mod tests {
         let mut sent = Vec::new();
         loop {
             let due_ns = agenda.next_due().map_or(u64::MAX, |due| due.as_nanos() as u64);
-            if let Some((id, sample)) = in_flight.pop_front_if(|(_, next)| next.ended_ns <= due_ns) {
+            if let Some((id, sample)) = in_flight.pop_front_if(|(_, next)| next.ended_ns <= due_ns)
+            {
                 agenda.end(id, &sample, "");
             } else if let Some(Due { id, mut sample, .. }) = agenda.take().unwrap() {
                 assert_eq!(sample.planned_ns, due_ns);
@@ -268,7 +269,10 @@ mod tests {
     fn a_failed_turn_ends_its_session_and_frees_the_place() {
         let sessions: [&[_]; 2] =
             [&[after(&[], 0), after(&[0], 0), after(&[1], 0), after(&[2], 0)], &[after(&[], 0)]];
-        assert_eq!(play(&sessions, Arrival::CLOSED, 1, Some(1)), (vec![(0, 0), (1, 10), (4, 20)], 2));
+        assert_eq!(
+            play(&sessions, Arrival::CLOSED, 1, Some(1)),
+            (vec![(0, 0), (1, 10), (4, 20)], 2)
+        );
     }
 
     #[test]

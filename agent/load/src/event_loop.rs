@@ -12,8 +12,8 @@ use mio::{Events, Poll, Token};
 use regatta_shared::results::sample::ErrorKind;
 
 use crate::{
-    agenda::Agenda, connection::Connection, endpoint::Endpoint, mailbox::Mailbox, nap::Nap, pace::Pace,
-    script::Script, stream::Stream,
+    agenda::Agenda, connection::Connection, endpoint::Endpoint, mailbox::Mailbox, nap::Nap,
+    pace::Pace, script::Script, stream::Stream,
 };
 
 /// The longest wait for socket events. A later wake-up shows that the thread was descheduled.

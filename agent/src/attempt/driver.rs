@@ -190,7 +190,8 @@ impl<'a> Driver<'a> {
         let folder = self.workspace.folder().to_owned();
         let thread_mailbox = mailbox.0.clone();
         let mut load = std::pin::pin!(blocking(move || {
-            let Written { script, input_digest, excerpts } = source.write(&target, batch, &folder)?;
+            let Written { script, input_digest, excerpts } =
+                source.write(&target, batch, &folder)?;
             let summary = regatta_load::run(&endpoint, pace, script, &thread_mailbox)?;
             io::Result::Ok(Sent { summary, input_digest, excerpts })
         }));

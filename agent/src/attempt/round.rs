@@ -20,8 +20,13 @@ use regatta_shared::{
 use regatta_sources::blocking;
 
 use super::{
-    canary, driver::{Driver, Sent, reply_of}, engine_metrics::Scraper, fit::Need, group::BarrierGuard, guard, native,
-    report, spool::Spool,
+    canary,
+    driver::{Driver, Sent, reply_of},
+    engine_metrics::Scraper,
+    fit::Need,
+    group::BarrierGuard,
+    guard, native, report,
+    spool::Spool,
 };
 use crate::{
     builds::{Program, Provisioner},
@@ -226,7 +231,11 @@ impl RoundContext<'_> {
 
     /// A graded workload needs no canary, because it checks the engine's answers itself. A model that
     /// embeds or ranks cannot answer one.
-    async fn run_canary(&self, driver: &mut Driver<'_>, source: &Source) -> anyhow::Result<CanaryResult> {
+    async fn run_canary(
+        &self,
+        driver: &mut Driver<'_>,
+        source: &Source,
+    ) -> anyhow::Result<CanaryResult> {
         let info = self.round.workload.info();
         match &self.round.canary {
             Some(cases) if info.generates() && !info.graded => {

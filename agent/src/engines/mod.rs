@@ -14,10 +14,12 @@ pub(crate) mod metrics_page;
 mod mlx;
 pub(crate) mod ollama;
 mod openai;
+mod prompt;
 mod pytorch;
 mod reserved;
 mod sglang;
 mod target;
+mod template;
 pub(crate) mod transformers;
 mod versions;
 mod vllm;
@@ -31,7 +33,9 @@ use url::Url;
 pub use self::versions::EngineCatalog;
 pub(crate) use self::{
     adapter::{Adapter, Ready, Repeat, StartContext, Tool, slots},
-    target::{ChatMessage, GenerationParams, Prompt, Target},
+    prompt::{Chat, ChatMessage, Prompt, image_tag},
+    target::{GenerationParams, Target},
+    template::Dropped,
     warnings::engine_warnings,
 };
 use crate::policy::Policy;

@@ -11,10 +11,18 @@ pub(crate) enum Prompt {
     /// Text to which the agent adds no template.
     Text(String),
     /// Such text with an [`image_tag`] for each image, which only Ollama takes.
-    TextWithImages { text: String, images: Vec<String> },
+    TextWithImages {
+        text: String,
+        images: Vec<String>,
+    },
     Chat(Chat),
-    Embed { inputs: Vec<String> },
-    Rerank { query: String, documents: Vec<String> },
+    Embed {
+        inputs: Vec<String>,
+    },
+    Rerank {
+        query: String,
+        documents: Vec<String>,
+    },
 }
 
 /// Messages, to which a chat template is still to be applied.
@@ -91,8 +99,11 @@ impl Chat {
         if !self.tools.is_empty() {
             body["tools"] = self.tools.to_vec().into();
         }
-        let spell =
-            if protocol == Protocol::Ollama { ChatMessage::to_ollama } else { ChatMessage::to_openai };
+        let spell = if protocol == Protocol::Ollama {
+            ChatMessage::to_ollama
+        } else {
+            ChatMessage::to_openai
+        };
         body["messages"] = self.messages.iter().map(spell).collect();
     }
 }
@@ -114,8 +125,10 @@ impl ChatMessage {
         if !self.images.is_empty() {
             // The text comes first, so that its marker keeps the images out of a prefix cache too.
             let text = json!({"type": "text", "text": self.content});
-            let images =
-                self.images.iter().map(|url| json!({"type": "image_url", "image_url": {"url": url}}));
+            let images = self
+                .images
+                .iter()
+                .map(|url| json!({"type": "image_url", "image_url": {"url": url}}));
             message["content"] = [text].into_iter().chain(images).collect();
         }
         self.add_rest(message, "reasoning_content", |arguments| arguments.into())

@@ -141,7 +141,8 @@ impl Target {
     /// images and finds the tool calls in a reply, and a frame holds only a lone user message.
     pub(crate) fn needs_chat(&self, workload: &Workload) -> bool {
         let is_rich = workload.has_images() || (workload.info().graded && workload.uses_tools());
-        let has_messages = matches!(workload.prompts, Prompts::Conversations(_) | Prompts::Graded(_));
+        let has_messages =
+            matches!(workload.prompts, Prompts::Conversations(_) | Prompts::Graded(_));
         match self.format {
             PromptFormat::Rendered => is_rich,
             PromptFormat::Framed { .. } => is_rich || has_messages,
@@ -174,7 +175,9 @@ impl Target {
         let mut body = (self.fields)(params);
         match prompt {
             Prompt::Chat(chat) => chat.add_to(&mut body, self.protocol),
-            Prompt::Text(text) if self.is_chat() => Chat::of_user(text).add_to(&mut body, self.protocol),
+            Prompt::Text(text) if self.is_chat() => {
+                Chat::of_user(text).add_to(&mut body, self.protocol)
+            }
             Prompt::Text(text) => body["prompt"] = text.as_str().into(),
             Prompt::TextWithImages { text, images } => {
                 body["prompt"] = text.as_str().into();

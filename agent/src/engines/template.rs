@@ -17,7 +17,8 @@ pub(crate) struct Dropped {
 impl Dropped {
     /// Judges a template that the agent cannot apply by the variables that its source never names.
     pub(super) fn by_source(template: Option<&str>, workload: &Workload) -> Self {
-        let lacks = |name| workload.uses_tools() && template.is_some_and(|text| !text.contains(name));
+        let lacks =
+            |name| workload.uses_tools() && template.is_some_and(|text| !text.contains(name));
         let has_history = workload.sessions().is_some();
         Self {
             tools: lacks("tools"),

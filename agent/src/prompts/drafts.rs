@@ -95,7 +95,9 @@ impl Drafts {
             // A benchmark tool makes up its own tokens.
             _ if self.workload.info().uses_engine_tool() => 0,
             Phase::Warmups => self.workload.warmup,
-            Phase::Primer => u32::from(self.workload.cache.is_on() && self.workload.primer().is_some()),
+            Phase::Primer => {
+                u32::from(self.workload.cache.is_on() && self.workload.primer().is_some())
+            }
             Phase::Measured => self.workload.requests,
         }
     }
@@ -195,11 +197,11 @@ impl DraftIter {
     /// How many tokens the session's next request takes from an earlier one.
     fn shared_with_next(&mut self, session: u32) -> u32 {
         match self.planned.peek() {
-            Some(Ok(PlannedRequest { session: next, prompt: workload::Prompt::Words(words), .. }))
-                if *next == session =>
-            {
-                words.shared_tokens()
-            }
+            Some(Ok(PlannedRequest {
+                session: next,
+                prompt: workload::Prompt::Words(words),
+                ..
+            })) if *next == session => words.shared_tokens(),
             _ => 0,
         }
     }

@@ -98,7 +98,9 @@ mod tests {
         for text in texts {
             let marker = "M ".to_owned();
             let text = (*text).to_owned();
-            writer.add(RenderedPrompt { marker, text, tokens: Some(2), ..Default::default() }).unwrap();
+            writer
+                .add(RenderedPrompt { marker, text, tokens: Some(2), ..Default::default() })
+                .unwrap();
         }
         writer.finish().unwrap();
         let prompts = read_input(file.path()).unwrap().map(Result::unwrap);

@@ -43,8 +43,10 @@ impl<T: Copy + Eq + Hash> PrefixTree<T> {
     /// Moves a node's items from `length` on, and its children, into a new child.
     fn split(&mut self, position: usize, length: usize) {
         let node = &mut self.nodes[position];
-        let lower =
-            Node { items: node.items.split_off(length), children: std::mem::take(&mut node.children) };
+        let lower = Node {
+            items: node.items.split_off(length),
+            children: std::mem::take(&mut node.children),
+        };
         node.items.shrink_to_fit();
         self.attach(position, lower);
     }

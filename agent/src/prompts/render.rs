@@ -83,9 +83,13 @@ impl Renderer<'_> {
                     }
                 }
                 if let Content::Given(Prompt::Chat(chat)) = &draft.content {
-                    prompt.dropped = template.check(self.server, self.thinking, chat, &prompt.text).await;
+                    prompt.dropped =
+                        template.check(self.server, self.thinking, chat, &prompt.text).await;
                 }
-                input.add(prompt, (known_tokens + draft.output_tokens).saturating_add(unknown_tokens))?;
+                input.add(
+                    prompt,
+                    (known_tokens + draft.output_tokens).saturating_add(unknown_tokens),
+                )?;
                 progress.advance(1);
             }
         }
@@ -110,7 +114,9 @@ impl Renderer<'_> {
     ) -> anyhow::Result<Rendered> {
         let mut unknown_tokens = 0;
         let (prompt, known_tokens) = match &draft.content {
-            Content::Given(Prompt::Chat(chat)) => return self.chat(draft, chat, image_tokens).await,
+            Content::Given(Prompt::Chat(chat)) => {
+                return self.chat(draft, chat, image_tokens).await;
+            }
             Content::Given(Prompt::Embed { inputs }) => self.texts(inputs, text_tokens).await?,
             Content::Given(Prompt::Rerank { query, documents }) => {
                 let (_, longest) = self.texts(documents, None).await?;
@@ -125,12 +131,18 @@ impl Renderer<'_> {
         Ok(Rendered { prompt, known_tokens, unknown_tokens, token_ids: None })
     }
 
-    async fn chat(&self, draft: &Draft, chat: &Chat, image_tokens: u32) -> anyhow::Result<Rendered> {
+    async fn chat(
+        &self,
+        draft: &Draft,
+        chat: &Chat,
+        image_tokens: u32,
+    ) -> anyhow::Result<Rendered> {
         let text = apply_template(self.server, self.thinking, chat).await?;
         // The marker goes before the template, because a cache matches from the first token.
         let marker = draft.marker.clone();
         let ids = self.server.tokenize(&format!("{marker}{text}"), true).await?;
-        let unknown = chat.images().count() as u64 * u64::from(image_tokens) + draft.live_tokens_bound();
+        let unknown =
+            chat.images().count() as u64 * u64::from(image_tokens) + draft.live_tokens_bound();
         let unknown_tokens = u32::try_from(unknown).unwrap_or(u32::MAX);
         let known_tokens = ids.len() as u32;
         let token_ids = (unknown == 0).then_some(ids);
@@ -155,7 +167,12 @@ impl Renderer<'_> {
             let found = self.count(&format!("{marker}{text}")).await?;
             if found == wanted {
                 let marker = marker.to_owned();
-                return Ok(RenderedPrompt { marker, text, tokens: Some(found), ..Default::default() });
+                return Ok(RenderedPrompt {
+                    marker,
+                    text,
+                    tokens: Some(found),
+                    ..Default::default()
+                });
             }
             if found < wanted {
                 padding += wanted - found;

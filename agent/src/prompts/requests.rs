@@ -184,7 +184,13 @@ impl<'a> Writer<'a> {
 
     /// Says how much of a prompt an ideal cache would hold: in tokens if they are known, and
     /// otherwise in bytes.
-    fn set_ideal_cache(&mut self, request: &mut Request, draft: &Draft, tokens: Option<u32>, text: &str) {
+    fn set_ideal_cache(
+        &mut self,
+        request: &mut Request,
+        draft: &Draft,
+        tokens: Option<u32>,
+        text: &str,
+    ) {
         request.ideal_cached_tokens = match &draft.content {
             Content::Generated(Generated::Words { words, .. }) => Some(words.shared_tokens()),
             Content::Generated(Generated::Filler { .. }) => Some(0),

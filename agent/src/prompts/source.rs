@@ -100,7 +100,12 @@ impl Source {
     }
 
     /// Writes a batch's script into a folder. The call blocks.
-    pub(crate) fn write(&self, target: &Target, batch: Batch, folder: &Path) -> io::Result<Written> {
+    pub(crate) fn write(
+        &self,
+        target: &Target,
+        batch: Batch,
+        folder: &Path,
+    ) -> io::Result<Written> {
         let Self { drafts, salt, overhead, .. } = self;
         let workload = &drafts.workload;
         let is_case = matches!(batch, Batch::Case(_));
@@ -191,7 +196,9 @@ fn bytes_bound(draft: &Draft) -> u64 {
                 + draft.live_tokens_bound()
         }
         Content::Given(Prompt::Embed { inputs }) => longest(inputs),
-        Content::Given(Prompt::Rerank { query, documents }) => query.len() as u64 + longest(documents),
+        Content::Given(Prompt::Rerank { query, documents }) => {
+            query.len() as u64 + longest(documents)
+        }
         Content::Given(other) => other.text().len() as u64,
     }
 }

@@ -7,7 +7,11 @@ use crate::engines::{Chat, Dropped, image_tag, llama_cpp::Server};
 type Change = fn(&mut Chat);
 
 /// The server that renders has no projector, so each image becomes a tag after its message's text.
-pub(super) async fn apply_template(server: &Server, thinking: Option<bool>, chat: &Chat) -> anyhow::Result<String> {
+pub(super) async fn apply_template(
+    server: &Server,
+    thinking: Option<bool>,
+    chat: &Chat,
+) -> anyhow::Result<String> {
     let mut chat = chat.clone();
     let mut tags = (0..).map(image_tag);
     for message in &mut chat.messages {
@@ -25,7 +29,13 @@ pub(super) struct TemplateCheck {
 
 impl TemplateCheck {
     /// A part is left out if changing it does not change `text`, the rendered chat.
-    pub(super) async fn check(&mut self, server: &Server, thinking: Option<bool>, chat: &Chat, text: &str) -> Dropped {
+    pub(super) async fn check(
+        &mut self,
+        server: &Server,
+        thinking: Option<bool>,
+        chat: &Chat,
+        text: &str,
+    ) -> Dropped {
         let changes: [(&mut bool, Change); 3] = [
             (&mut self.tried.tools, |chat| chat.tools = Default::default()),
             (&mut self.tried.tool_calls, |chat| {
@@ -46,8 +56,10 @@ impl TemplateCheck {
             change(&mut changed);
             *is_tried = changed != *chat;
             // A template that refuses the change has looked at the part.
-            *is_dropped =
-                *is_tried && apply_template(server, thinking, &changed).await.is_ok_and(|other| other == text);
+            *is_dropped = *is_tried
+                && apply_template(server, thinking, &changed)
+                    .await
+                    .is_ok_and(|other| other == text);
         }
         let [tools, tool_calls, tool_results] = dropped;
         Dropped { tools, tool_calls, tool_results }

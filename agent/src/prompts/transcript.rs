@@ -37,7 +37,8 @@ impl Transcript {
         is_live: bool,
         image_seed: u64,
     ) -> (Chat, LiveReplies) {
-        let mut added: Vec<_> = messages.iter().map(|message| join_parts(message, image_seed)).collect();
+        let mut added: Vec<_> =
+            messages.iter().map(|message| join_parts(message, image_seed)).collect();
         self.live.recorded.clear();
         if is_live && self.turns > 0 {
             self.leave_room_for_reply(&mut added);

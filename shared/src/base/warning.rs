@@ -58,6 +58,7 @@ keyword! {
         HardwareChanged = "hardware_changed",
         /// The tool that measured an imported result reports that the run broke the tool's rules.
         InvalidRun = "invalid_run",
+        TemplateDropsTools = "template_drops_tools",
         ..
     }
 }

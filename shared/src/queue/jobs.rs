@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    capabilities, cuda_package,
+    abilities, capabilities, cuda_package,
     placement::{self, Placement},
 };
 use crate::{
@@ -154,7 +154,11 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
                     let placement = placement::for_engine(engine, place.agent, &place.placement);
                     let source = check(place.agent, &placement, engine, workload)
                         .and_then(|()| capabilities::check(place.agent, &needed_for_model))
-                        .and_then(|()| source_for(model, engine));
+                        .and_then(|()| source_for(model, engine))
+                        .and_then(|source| {
+                            let files = source.map(|source| &model.sources[source]);
+                            abilities::check(engine, files, workload).map(|()| source)
+                        });
                     jobs.push(Job {
                         agent: place.agent.name.clone(),
                         device: placement.or_else(|_| place.placement.clone()).unwrap_or_default(),

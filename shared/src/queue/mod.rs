@@ -1,5 +1,6 @@
 //! How a run becomes work: jobs, tasks, their states, and previews.
 
+mod abilities;
 pub mod annotations;
 pub mod capabilities;
 mod cuda_package;

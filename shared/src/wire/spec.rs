@@ -44,7 +44,9 @@ records! {
     engine::release::Release => Release { tag, builds, unavailable, only_for_gpus }
     engine::release::ReleaseBuild => ReleaseBuild { name, platform, backend, cuda_major, archives }
     engine::source::Source => EngineSource { repository, reference, commit, snapshot, modified }
-    engine::Abilities => Abilities { format, split_files, cache_off, native, native_depth }
+    engine::Abilities => Abilities {
+        format, split_files, cache_off, native, native_depth, images, embeddings, rerank
+    }
     engine::EngineFacts => EngineFacts {
         build, version, commit, cpu_features, device, settings, served_model, command, server,
         buffers, tensor_units

@@ -112,7 +112,11 @@ impl Chunk {
         }
         if let Some(extension) = self.sglext {
             let count = |name: &str| extension["spec_tokens_details"][name].as_i64();
-            set_draft_counts(reply, count("spec_num_proposed_drafts"), count("spec_num_correct_drafts"));
+            set_draft_counts(
+                reply,
+                count("spec_num_proposed_drafts"),
+                count("spec_num_correct_drafts"),
+            );
         }
         if let Some(counts) = counts {
             reply.update_counts(counts);

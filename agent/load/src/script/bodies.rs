@@ -129,8 +129,10 @@ pub(super) struct BodyReader {
 impl BodyReader {
     pub(super) fn read(&self, stored: &Stored) -> io::Result<Vec<u8>> {
         let shared = stored.shared.iter().map(|range| (&self.shared, range));
-        let pieces =
-            [(&self.own, &stored.head)].into_iter().chain(shared).chain([(&self.own, &stored.tail)]);
+        let pieces = [(&self.own, &stored.head)]
+            .into_iter()
+            .chain(shared)
+            .chain([(&self.own, &stored.tail)]);
         let length: u64 = pieces.clone().map(|(_, range)| range.end - range.start).sum();
         let mut body = vec![0; length as usize];
         let mut filled = 0;

@@ -76,7 +76,8 @@ impl LiveHistory {
 /// Returns the turn and the length of the placeholder with which `bytes` starts.
 fn parse_placeholder(bytes: &[u8]) -> Option<(usize, usize)> {
     let rest = bytes.strip_prefix(OPENING.as_bytes())?;
-    let (digits, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let (digits, rest) =
+        rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let turn = str::from_utf8(digits).ok()?.parse().ok()?;
     rest.starts_with(CLOSING.as_bytes())
         .then_some((turn, OPENING.len() + digits.len() + CLOSING.len()))

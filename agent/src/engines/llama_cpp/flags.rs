@@ -126,7 +126,11 @@ impl Flags {
     }
 
     /// The flags with which the server embeds or ranks texts.
-    pub(super) fn for_operation(settings: &Settings, slots: Slots, operation: Operation) -> Vec<String> {
+    pub(super) fn for_operation(
+        settings: &Settings,
+        slots: Slots,
+        operation: Operation,
+    ) -> Vec<String> {
         let mut flags = match operation {
             Operation::Generate => return Vec::new(),
             Operation::Embed => args!["--embeddings"],

@@ -8,6 +8,7 @@ mod facts;
 mod flags;
 #[cfg(test)]
 mod refusal_tests;
+mod requests;
 mod reserved;
 mod server;
 mod speculation;
@@ -16,7 +17,6 @@ use std::{path::PathBuf, time::Instant};
 
 use anyhow::ensure;
 use async_trait::async_trait;
-use regatta_load::decode::Protocol;
 use regatta_shared::{
     base::warning::{Code, Warning},
     spec::{
@@ -24,10 +24,8 @@ use regatta_shared::{
         engine_kind::{BuildInfo, DefaultFor, EngineKind, PrivateKind, Registry},
         model::Format,
         settings::Setting,
-        workload::Cache,
     },
 };
-use serde_json::json;
 
 use self::flags::Flags;
 pub(super) use self::{
@@ -40,7 +38,6 @@ pub(crate) use self::{flags::pre_tokenizer_flags, server::Server};
 use super::{
     adapter::{Adapter, Ready, StartContext, Tool, slots},
     logs::between,
-    target::{GenerationParams, PromptFormat, TOP_K, Target},
 };
 use crate::{executor::LocalFile, process::parse_plain_error};
 
@@ -87,6 +84,9 @@ pub(crate) const PRIVATE: PrivateKind = PrivateKind {
         cache_off: true,
         native: true,
         native_depth: true,
+        images: true,
+        embeddings: true,
+        rerank: true,
     },
     spills_to_ram: false,
     build: BuildInfo {
@@ -135,13 +135,21 @@ impl Adapter for LlamaCpp {
         let flags = Flags::for_round(context, || program.command()).await?;
         let mut arguments = flags.for_server(settings, slots(round), context.threads(), cache);
         arguments.extend(flags.for_speculation(settings)?);
+        let operation = round.workload.info().operation;
+        arguments.extend(Flags::for_operation(settings, slots(round), operation));
         // In a `native` round the server only answers the canary, and `args` are for llama-bench.
         if !round.workload.info().uses_engine_tool() {
             arguments.extend(round.engine.args.clone());
         }
         let files = context.fetch_model().await?;
-        let model = program.stage_files(&files).await?.remove(0);
+        let paths = program.stage_files(&files).await?;
         let mut command = [args!["llama-server", "-m", files[0].name], arguments.clone()].concat();
+        // A job is skipped if it has images and its model has no projector, which is the last file.
+        if round.workload.has_images() {
+            let last = files.len() - 1;
+            arguments.extend(args!["--mmproj", paths[last].display()]);
+            command.extend(args!["--mmproj", files[last].name]);
+        }
         if let Some((path, name)) = stage_draft_model(context).await? {
             arguments.extend(args!["-md", path.display()]);
             command.extend(args!["-md", name]);
@@ -149,7 +157,7 @@ impl Adapter for LlamaCpp {
 
         workspace.progress.phase("starting llama-server");
         let started = Instant::now();
-        let server = Server::start(workspace, program, &model, &arguments).await?;
+        let server = Server::start(workspace, program, &paths[0], &arguments).await?;
         let load_ms = Some(server.ready_at.duration_since(started).as_secs_f64() * 1e3);
 
         let log = server.process.log();
@@ -160,27 +168,7 @@ impl Adapter for LlamaCpp {
         facts.commit.take_if(|_| program.version.is_some());
         facts.command = Some(arguments::describe(&command));
         let warnings = Vec::from_iter(config_file_warning(&log));
-        let fields = move |params: GenerationParams| {
-            json!({
-                "stream": true,
-                "max_tokens": params.output_tokens,
-                "ignore_eos": params.forced,
-                "cache_prompt": cache == Cache::Warm,
-                "temperature": params.sampling.temperature,
-                "top_p": params.sampling.top_p,
-                "top_k": TOP_K,
-                "min_p": 0,
-                "repeat_penalty": 1,
-                "seed": params.seed,
-            })
-        };
-        let target = Target::new(
-            &server.api,
-            "/v1/completions",
-            Protocol::OpenAi,
-            PromptFormat::Rendered,
-            fields,
-        );
+        let target = requests::target(&server.api, round);
         Ok(Ready { target, facts, load_ms, process: Some(server.process), warnings })
     }
 

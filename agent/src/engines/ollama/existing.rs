@@ -11,12 +11,12 @@ use regatta_shared::{
         engine::EngineFacts,
         settings::{Setting, Value},
         slots::CONTEXT_STEP,
-        workload::Cache,
+        workload::{Cache, Operation},
     },
 };
 use serde_json::{Value as Json, json};
 
-use super::requests::{device_of, load, load_request, loaded, target, version};
+use super::requests::{device_of, embedding_target, load, load_request, loaded, target, version};
 use crate::{
     engines::{adapter::Ready, api::Api, target::PromptFormat},
     executor::Workspace,
@@ -44,9 +44,13 @@ pub(super) async fn connect(
     api: Api,
 ) -> anyhow::Result<Ready> {
     let Round { engine, workload, .. } = round;
+    ensure!(
+        workload.info().operation != Operation::Rerank,
+        "ollama cannot rank documents; use another engine, such as llama-cpp"
+    );
     let version = version(&api).await.context("cannot reach Ollama")?;
     let model = pulled_name(&round.model, &models(&api).await?)?;
-    let needed = workload.prompts.tokens().unwrap_or(0) + workload.output_tokens;
+    let needed = workload.longest_prompt().unwrap_or(0) + workload.output_tokens;
     let default_context = u64::from(needed.max(MIN_CONTEXT - 1) + 1).next_multiple_of(CONTEXT_STEP);
     let number = |setting: Setting| setting.number_in(&engine.settings);
     let mut fields = load_request(
@@ -58,7 +62,7 @@ pub(super) async fn connect(
     let thinking = Setting::Thinking.flag_in(&engine.settings);
 
     let was_loaded = loaded(&api, &model).await?.is_some();
-    let load_ms = load(workspace, &api, &fields).await?;
+    let load_ms = load(workspace, round, &api, &fields).await?;
     let running = loaded(&api, &model).await?.unwrap_or_default();
     let context =
         running["context_length"].as_u64().map(|tokens| (Setting::Context, Value::Number(tokens)));
@@ -71,9 +75,14 @@ pub(super) async fn connect(
         ..EngineFacts::default()
     };
 
+    let load_ms = (!was_loaded).then_some(load_ms);
     let mut warnings = Vec::new();
+    if let Some(target) = embedding_target(&api, round, &fields) {
+        return Ok(Ready { target, facts, load_ms, process: None, warnings });
+    }
     let target = match template_frame(&api, &fields, thinking).await {
-        Some(format) => target(&api, "/api/generate", fields, format),
+        Some(format) => target(&api, "/api/generate", fields, format)
+            .with_chat_fields("/api/chat", json!({"raw": null, "think": thinking})),
         None => {
             let message = "this Ollama does not show its template, so that part of each prompt \
                            may come from its cache";
@@ -86,7 +95,7 @@ pub(super) async fn connect(
             target(&api, "/api/chat", fields, PromptFormat::Chat)
         }
     };
-    Ok(Ready { target, facts, load_ms: (!was_loaded).then_some(load_ms), process: None, warnings })
+    Ok(Ready { target, facts, load_ms, process: None, warnings })
 }
 
 /// Finds the text that the model's template puts around a user's message. Prompts can then be sent

@@ -34,7 +34,7 @@ use url::Url;
 pub(crate) use self::server::Server;
 use self::{
     existing::{connect, models, users_server_url},
-    requests::{device_of, load, load_request, loaded, target, version},
+    requests::{device_of, embedding_target, load, load_request, loaded, target, version},
     server::MODEL,
 };
 use super::{
@@ -72,6 +72,9 @@ pub(crate) const PRIVATE: PrivateKind = PrivateKind {
         cache_off: false,
         native: false,
         native_depth: false,
+        images: true,
+        embeddings: true,
+        rerank: false,
     },
     spills_to_ram: true,
     // Ollama embeds llama.cpp and MLX, so it has their libraries and reads llama.cpp's variables.
@@ -155,16 +158,24 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
 
     workspace.progress.phase("starting ollama");
     let server = Server::start(workspace, program, &variables).await?;
+    // The second file is the projector, which only a round with images needs.
+    files.truncate(if round.workload.has_images() { 2 } else { 1 });
     // Adding a model changes its file's modification time. So Ollama gets the cache's copy and
     // never a user's own file, and the cache then records the new time.
-    let cache = workspace.cache.clone();
-    let LocalFile { path, digest, .. } = files[0].clone();
-    files[0].path = regatta_sources::blocking(move || cache.copy_in(&path, digest)).await?;
-    let served = server.add_gguf(&files[0]).await?;
-    workspace.cache.insert(&files[0].path, digest)?;
+    for file in &mut files {
+        let cache = workspace.cache.clone();
+        let LocalFile { path, digest, .. } = file.clone();
+        file.path = regatta_sources::blocking(move || cache.copy_in(&path, digest)).await?;
+    }
+    let digest = files[0].digest;
+    let served = server.add_gguf(&files).await?;
+    for file in &files {
+        workspace.cache.insert(&file.path, file.digest)?;
+    }
 
     let request = load_request(MODEL, settings, slots.tokens, context.threads());
-    let load_ms = Some(server.process.explain(load(workspace, &server.api, &request).await).await?);
+    let load_ms =
+        Some(server.process.explain(load(workspace, round, &server.api, &request).await).await?);
     let variables: Vec<_> =
         variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let command = format!("{} ollama serve # options {}", variables.join(" "), request["options"]);
@@ -185,7 +196,8 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
     }
     let warnings =
         facts::unknown_settings(&facts).into_iter().chain(changed_model(digest, served)).collect();
-    let target = target(&server.api, "/api/generate", request, PromptFormat::Rendered);
+    let target = embedding_target(&server.api, round, &request)
+        .unwrap_or_else(|| target(&server.api, "/api/generate", request, PromptFormat::Rendered));
     Ok(Ready { target, facts, load_ms, process: Some(server.process), warnings })
 }
 

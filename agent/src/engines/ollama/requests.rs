@@ -70,7 +70,12 @@ fn embedding_fields(load_request: &Json) -> Json {
 }
 
 /// Loads the model, and returns how many milliseconds that took.
-pub(super) async fn load(workspace: &Workspace, round: &Round, api: &Api, fields: &Json) -> anyhow::Result<f64> {
+pub(super) async fn load(
+    workspace: &Workspace,
+    round: &Round,
+    api: &Api,
+    fields: &Json,
+) -> anyhow::Result<f64> {
     let (path, fields) = if round.workload.info().generates() {
         ("/api/generate", fields.clone())
     } else {

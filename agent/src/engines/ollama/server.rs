@@ -58,22 +58,25 @@ impl Server {
         Ok(Self { api, process, executor, store })
     }
 
-    /// Makes [`MODEL`] serve this file as it is. Returns the digest of the file that Ollama then
-    /// names as the model's.
+    /// Makes [`MODEL`] serve a model's file, and then any projector, as they are. Returns the digest
+    /// of the file that Ollama then names as the model's.
     ///
     /// From 0.30.0, Ollama rewrites a GGUF that it imports, which takes room for two more copies
     /// and may change the bytes. It leaves a pulled model alone, so the file is stored as one.
-    pub(super) async fn add_gguf(&self, file: &LocalFile) -> anyhow::Result<Digest> {
-        self.link_blob(file).await?;
-        let layer = json!({
-            "mediaType": "application/vnd.ollama.image.model",
-            "digest": file.digest,
-            "size": file.path.metadata()?.len(),
-        });
+    pub(super) async fn add_gguf(&self, files: &[LocalFile]) -> anyhow::Result<Digest> {
+        let mut layers = Vec::new();
+        for (file, kind) in files.iter().zip(["model", "projector"]) {
+            self.link_blob(file).await?;
+            layers.push(json!({
+                "mediaType": format!("application/vnd.ollama.image.{kind}"),
+                "digest": file.digest,
+                "size": file.path.metadata()?.len(),
+            }));
+        }
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
-            "layers": [layer],
+            "layers": layers,
         });
         let folder = self.store.join("manifests").join(SOURCE);
         fs::create_dir_all(&folder)?;

@@ -31,7 +31,7 @@ pub(super) struct OpenAi;
 
 /// The servers whose extra fields are known. The `owned_by` of their models identifies them.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Server {
+enum Server {
     LlamaCpp,
     Vllm,
     Sglang,
@@ -111,9 +111,11 @@ async fn connect(
 }
 
 /// The endpoint for a round's workload. The base of `api` ends in `/v1`.
-pub(super) fn target(api: &Api, model: String, server: Option<Server>, round: &Round) -> Target {
+fn target(api: &Api, model: String, server: Option<Server>, round: &Round) -> Target {
     match round.workload.info().operation {
-        Operation::Embed => return Target::for_batches(api, "/embeddings", json!({"model": model})),
+        Operation::Embed => {
+            return Target::for_batches(api, "/embeddings", json!({"model": model}));
+        }
         Operation::Rerank => return Target::for_batches(api, "/rerank", json!({"model": model})),
         Operation::Generate => {}
     }
@@ -129,7 +131,10 @@ pub(super) fn target(api: &Api, model: String, server: Option<Server>, round: &R
 }
 
 /// Also returns the chat template, if the server shows it. `root` is the server without its `/v1`.
-async fn recognize(root: &Api, model: Option<&ListedModel>) -> (Option<Server>, EngineFacts, Option<String>) {
+async fn recognize(
+    root: &Api,
+    model: Option<&ListedModel>,
+) -> (Option<Server>, EngineFacts, Option<String>) {
     let owner = model.and_then(|model| model.owned_by.as_deref());
     let Some((_, server, name)) = OWNERS.into_iter().find(|(known, ..)| owner == Some(known))
     else {

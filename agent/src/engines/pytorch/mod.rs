@@ -45,6 +45,9 @@ pub(super) const ABILITIES: Abilities = Abilities {
     cache_off: true,
     native: false,
     native_depth: false,
+    images: true,
+    embeddings: true,
+    rerank: true,
 };
 pub(super) const BUILD: BuildInfo = BuildInfo {
     has_images: true,

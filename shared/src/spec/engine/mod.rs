@@ -245,6 +245,12 @@ pub struct Abilities {
     pub cache_off: bool,
     pub native: bool,
     pub native_depth: bool,
+    #[serde(default)]
+    pub images: bool,
+    #[serde(default)]
+    pub embeddings: bool,
+    #[serde(default)]
+    pub rerank: bool,
 }
 
 pub(crate) fn check_variable(name: &str, value: &str) -> Result<(), Invalid> {
