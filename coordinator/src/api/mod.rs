@@ -51,8 +51,10 @@ use crate::{
 
 /// How long a stream waits for a peer that neither sends nor reads.
 const STALL: Duration = Duration::from_secs(120);
-/// The results of one import come in one message. Other messages keep gRPC's limit of 4 MiB.
+/// The results of one import come in one message. Most messages keep gRPC's limit of 4 MiB.
 const MAX_IMPORT_BYTES: usize = 32 << 20;
+/// Each of a sweep's 2,000 engines may list a release, which takes about 3 KiB.
+const MAX_SPEC_BYTES: usize = 16 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
@@ -79,7 +81,9 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
         .add_service(StudyServiceServer::new(coordinator.clone()))
         .add_service(TuningServiceServer::new(coordinator.clone()))
         .add_service(FleetServiceServer::new(coordinator.clone()))
-        .add_service(RunServiceServer::new(coordinator.clone())))
+        .add_service(
+            RunServiceServer::new(coordinator.clone()).max_decoding_message_size(MAX_SPEC_BYTES),
+        ))
 }
 
 /// The next message of an upload, or an error if the peer has stalled.

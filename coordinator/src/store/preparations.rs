@@ -36,7 +36,17 @@ impl Store {
         let workloads = job.prepared_workloads(spec);
         let mut engines = Vec::new();
         let mut listed = BTreeSet::new();
-        for (_, Job { engine, .. }) in jobs {
+        let mut kinds_with_release = BTreeSet::new();
+        for (_, Job { mut engine, .. }) in jobs {
+            // A job has a release's builds only for its own platform, but any agent may prepare.
+            // One copy of the release is enough, and keeps the task small.
+            if engine.preferred_release.take().is_some()
+                && kinds_with_release.insert(engine.kind.clone())
+            {
+                let planned = spec.engines.iter().find(|planned| planned.label == engine.label);
+                engine.preferred_release =
+                    planned.and_then(|planned| planned.preferred_release.clone());
+            }
             if listed.insert(json(&engine)?) {
                 engines.push(engine);
             }
