@@ -52,3 +52,59 @@ fn the_coordinator_reads_no_file_and_calls_no_host_that_a_plan_names() {
     }
     assert!(server.requests().is_empty());
 }
+
+#[test]
+fn the_coordinator_reads_no_source_image_or_projector_that_a_plan_names() {
+    let fleet = Fleet::start(None);
+    let server = Fake::start(|_, response| response.json(404, &json!({})));
+    let token = fleet.token("submit");
+    let file = fleet.owner.write("secret.gguf", "GGUF").path("secret.gguf").display().to_string();
+    let folder = fleet.owner.path("").display().to_string();
+    let url = &server.url;
+    let host = url.trim_start_matches("http://");
+    let none = String::new;
+    let local = "a coordinator reads no local files";
+    for (model, engine, workload, reason) in [
+        (format!("projector = '{file}'"), none(), none(), local),
+        (format!("projector = 'ollama://{host}/lab/m'"), none(), none(), "only from the Hub"),
+        (none(), format!("settings.draft_model = '{file}'"), none(), local),
+        (none(), format!("source = '{folder}'"), none(), local),
+        (none(), format!("source = 'file://{folder}'"), none(), "--allow-source"),
+        (none(), format!("source = '{url}/engine.git'"), none(), "--allow-source"),
+        (none(), none(), format!("image_files = ['{folder}']"), local),
+    ] {
+        let plan = format!(
+            "[[model]]\nsource = '{url}/m.gguf'\n{model}\n[[engine]]\nkind = 'llama-cpp'\n{engine}\n\
+             [[workload]]\n{SMALL}\n{workload}"
+        );
+        assert_has(fleet.grpcurl(Some(&token), &json!({ "plan": plan }), FREEZE), reason);
+    }
+    assert!(server.requests().is_empty());
+}
+
+#[test]
+fn the_coordinator_follows_a_redirect_only_to_a_host_that_its_owner_allowed() {
+    let elsewhere = Fake::start(|_, response| response.file(b"one\ntwo\nthree\n"));
+    let location = elsewhere.url.clone();
+    let hub = Fake::start(move |request, response| match request.path.as_str() {
+        path if path.contains("/revision/") => response.json(200, &json!({"sha": "1".repeat(40)})),
+        path if path.contains("/tree/") => response.json(200, &json!([{"path": "prompts.txt"}])),
+        _ => {
+            response.send(format!(
+                "HTTP/1.1 302 Found\r\nLocation: {location}/file\r\nContent-Length: 0\r\n\
+                 Connection: close\r\n\r\n"
+            ));
+        }
+    });
+    let mut fleet = Fleet::of(User::new().with("HF_ENDPOINT", &hub.url));
+    let token = fleet.token("submit");
+    let plan = hub.plan(1, &format!("{SMALL}\ndataset = 'hf://datasets/lab/d/prompts.txt'"));
+    let request = json!({ "plan": plan });
+    let flag = format!("--allow-redirect {}", elsewhere.url.trim_start_matches("http://"));
+    assert_has(fleet.grpcurl(Some(&token), &request, FREEZE), &flag);
+    assert!(elsewhere.requests().is_empty());
+
+    fleet.restart_with(&flag);
+    assert_has(fleet.grpcurl(Some(&token), &request, FREEZE), "\"spec\"");
+    assert_eq!(elsewhere.requests().len(), 1);
+}
