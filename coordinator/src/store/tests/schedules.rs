@@ -44,8 +44,10 @@ async fn each_time_fires_once_and_runs_never_pile_up(store: Store) {
     store.cancel(&first).await.unwrap();
     let ended = store.runs_to_judge(None).await.unwrap().remove(0);
     let findings = Findings::default();
-    let (one, other) =
-        tokio::join!(store.save_findings(&ended, &findings), store.save_findings(&ended, &findings));
+    let (one, other) = tokio::join!(
+        store.save_findings(&ended, &findings),
+        store.save_findings(&ended, &findings)
+    );
     assert_ne!(one.unwrap(), other.unwrap());
     assert_eq!(race(&store, due_ms + 2, start).await.outcome, schedule::Outcome::Started);
 
