@@ -27,8 +27,12 @@ impl Fleet {
 
     /// Starts a coordinator that runs as `owner`.
     pub(crate) fn of(owner: User) -> Self {
+        Self::with_flags(owner, "")
+    }
+
+    pub(crate) fn with_flags(owner: User, flags: &str) -> Self {
         let mut fleet = Self { owner, address: "127.0.0.1:0".into(), coordinator: None };
-        fleet.restart();
+        fleet.restart_with(flags);
         fleet
     }
 
@@ -43,8 +47,13 @@ impl Fleet {
     }
 
     pub(crate) fn restart(&mut self) {
+        self.restart_with("");
+    }
+
+    pub(crate) fn restart_with(&mut self, flags: &str) {
         self.coordinator = None;
-        let mut coordinator = self.owner.start(&format!("coordinator --listen {}", self.address));
+        let line = format!("coordinator --listen {} {flags}", self.address);
+        let mut coordinator = self.owner.start(line.trim_end());
         self.address = coordinator.says("listening on ");
         self.coordinator = Some(coordinator);
     }

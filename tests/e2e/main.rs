@@ -19,6 +19,7 @@ mod script;
 mod scripted;
 
 mod accuracy;
+mod alerts;
 mod allocations;
 mod api_keys;
 mod archives;
@@ -67,6 +68,7 @@ mod python_engines;
 mod rankings;
 mod releases;
 mod rounds;
+mod schedules;
 mod security;
 mod servers;
 mod settings;

@@ -37,6 +37,7 @@ mod faults;
 mod queue;
 mod records;
 mod rounds;
+mod schedules;
 
 async fn submit(store: &Store, spec: &RunSpec, names: &[&str]) -> String {
     let agents: Vec<_> = names.iter().map(|name| fixtures::agent(name)).collect();
