@@ -1,13 +1,11 @@
 //! How studies are followed and end, and what they leave in the store.
 
-use std::sync::{Arc, Mutex};
-
 use regatta_shared::results::sample::ErrorKind;
 use regatta_testkit::{Postgres, eventually};
 use serde_json::{Value, json};
 
 use crate::{
-    fake::{Fake, healthy},
+    fake::gated,
     harness::{User, assert_has},
     lab::{Fleet, SMALL},
     results::{assert_near, items},
@@ -18,33 +16,22 @@ use crate::{
 /// No request can miss a limit of 10 minutes, so the loads do not depend on the machine's speed.
 const SEARCH: &str = "capacity plan.toml --max 4 --ttft-ms 600000";
 
-/// A server that answers nothing while the test holds the returned lock.
-fn server_with_lock() -> (Fake, Arc<Mutex<()>>) {
-    let lock = Arc::new(Mutex::new(()));
-    let waiting = lock.clone();
-    let server = Fake::engine(move |request, response| {
-        drop(waiting.lock());
-        healthy(request, response);
-    });
-    (server, lock)
-}
-
 #[test]
 fn a_capacity_search_survives_a_detached_cli_and_a_restarted_coordinator() {
     let postgres = Postgres::start();
     let mut fleet = Fleet::start(Some(&postgres));
     let _agent = fleet.agent(User::new(), "--name a");
-    let (server, lock) = server_with_lock();
+    let (server, arrivals, release) = gated();
     let user = fleet.admit(User::new(), "submit");
     user.write("plan.toml", server.plan(1, SMALL));
 
-    let held = lock.lock();
     let id = user.run(&format!("{SEARCH} --detach")).exits(0).stdout.trim().to_owned();
     let mut following = user.start(&format!("studies follow {id} --json"));
     following.says("has started");
+    arrivals.recv().unwrap();
     assert_has(user.run("studies show").exits(0).stdout, "the search is still running");
     fleet.restart();
-    drop(held);
+    drop(release);
 
     let search = following.wait().exits(0).json();
     assert_eq!(search["id"], id);
@@ -59,8 +46,7 @@ fn a_capacity_search_survives_a_detached_cli_and_a_restarted_coordinator() {
 fn a_study_is_cancelled_by_name_or_through_its_run() {
     let fleet = Fleet::start(None);
     let _agent = fleet.agent(User::new(), "--name a");
-    let (server, lock) = server_with_lock();
-    let _held = lock.lock();
+    let (server, _arrivals, _release) = gated();
     let user = fleet.admit(User::new(), "submit");
     user.write("plan.toml", server.plan(1, SMALL));
     user.run("studies show").complains(2, "there is no such study");
