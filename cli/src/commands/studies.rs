@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure};
 use regatta_shared::{
     base::text::Invalid,
-    study::{StudySummary, capacity::Capacity, tuning::Tuning},
+    study::{StudySummary, bisection::Bisection, capacity::Capacity, tuning::Tuning},
 };
 use serde_json::json;
 
-use super::{capacity, tunings};
+use super::{bisect, capacity, tunings};
 use crate::{
     render::{self, Format, Table},
     session::{Fleet, Session},
@@ -120,6 +120,7 @@ impl Show {
                 Ok(tunings::exit_code(&tuning))
             }
             Capacity::KIND => capacity::show(session, id, self.demand, &self.format).await,
+            Bisection::KIND => bisect::show(session, id, &self.format).await,
             kind => bail!("this release of Regatta does not know a {kind} study; upgrade it"),
         }
     }

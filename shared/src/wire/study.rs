@@ -5,11 +5,20 @@ use regatta_proto::v1;
 use super::{Wire, in_field};
 use crate::{
     base::text::Invalid,
-    study::{self, capacity, tuning},
+    study::{self, bisection, capacity, tuning},
 };
 
 records! {
     study::StudySummary => StudySummary { id, kind, name, created_ms, outcome, summary, current_runs }
+    bisection::Report => Bisection {
+        id, name, created_ms, agent, model, engine_label, workload, metric, margin, good, bad,
+        revisions, outcome, summary, first_slow, slowdowns, notes, probes
+    }
+    bisection::Revision => Revision { id, subject, platforms }
+    bisection::Slowdown => Slowdown { before, suspects, speed }
+    bisection::Probe => BisectionProbe {
+        purpose, run, baseline, candidate, rounds, speed, interval, finding, reason
+    }
     tuning::Tuning => Tuning {
         run, deep_run, name, created_ms, agent, model, workload, metric, min_gain, rounds, tier,
         outcome, summary, trials, command
