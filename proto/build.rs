@@ -4,6 +4,7 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 const SERVICES: &[&str] = &[
+    "regatta/v1/bisection_service.proto",
     "regatta/v1/capacity_service.proto",
     "regatta/v1/exchange_service.proto",
     "regatta/v1/result_service.proto",

@@ -60,7 +60,7 @@ fn remeasure_from_env() -> Result<Option<u32>, Invalid> {
 }
 
 /// Runs `work` under a progress bar. If stderr is not a terminal, prints a line for each phase.
-async fn show_progress<T>(reporter: &Reporter, work: impl Future<Output = T>) -> T {
+pub(crate) async fn show_progress<T>(reporter: &Reporter, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     let bar = ProgressBar::new(0);
     let mut last_phase = String::new();

@@ -63,7 +63,8 @@ fn source_plan(workload: &str) -> String {
 }
 
 fn findings(bisection: &Value) -> Vec<String> {
-    let describe = |probe: &Value| format!("{} {}", probe["purpose"], probe["finding"]).replace('"', "");
+    let describe =
+        |probe: &Value| format!("{} {}", probe["purpose"], probe["finding"]).replace('"', "");
     items(&bisection["probes"]).iter().map(describe).collect()
 }
 
@@ -79,22 +80,42 @@ fn a_bisection_steps_round_a_failed_build_and_says_when_it_leaves_a_range() {
         let commits = commits.clone();
         fleet.set_script(move |round| {
             let Launch::Source(source) = &round.task.engine.launch else { panic!("no source") };
-            match commits.iter().position(|commit| Some(commit) == source.commit.as_ref()).unwrap() {
-                BROKEN => Delivery { samples: Vec::new(), outcome: Outcome::Failed(DOES_NOT_BUILD.into()) },
+            match commits.iter().position(|commit| Some(commit) == source.commit.as_ref()).unwrap()
+            {
+                BROKEN => Delivery {
+                    samples: Vec::new(),
+                    outcome: Outcome::Failed(DOES_NOT_BUILD.into()),
+                },
                 number => round.at_tpot(if number < slow { 4.0 } else { 5.0 }),
             }
         });
     };
-    let ends = |good: usize, bad: usize| format!("bisect plan.toml --good {} --bad {}", commits[good], commits[bad]);
+    let ends = |good: usize, bad: usize| {
+        format!("bisect plan.toml --good {} --bad {}", commits[good], commits[bad])
+    };
 
     plant(SLOW);
     fleet.user.run(&format!("{} --detach", ends(0, 15))).exits(0);
     let found = fleet.json("studies follow");
-    assert_eq!((&found["outcome"], &found["first_slow"]["id"]), (&json!("found"), &json!(commits[SLOW])));
+    assert_eq!(
+        (&found["outcome"], &found["first_slow"]["id"]),
+        (&json!("found"), &json!(commits[SLOW]))
+    );
     assert_near(&found["slowdowns"][0]["speed"]["estimate"], 0.8);
-    let steps = ["ends slow", "search failed", "search slow", "search fast", "search fast", "search slow", "confirmation slow"];
+    let steps = [
+        "ends slow",
+        "search failed",
+        "search slow",
+        "search fast",
+        "search fast",
+        "search slow",
+        "confirmation slow",
+    ];
     assert_eq!(findings(&found), steps);
-    assert_has(&fleet.json("studies")["studies"][0]["summary"], "(Step 10) is the first slow commit");
+    assert_has(
+        &fleet.json("studies")["studies"][0]["summary"],
+        "(Step 10) is the first slow commit",
+    );
 
     plant(BROKEN + 1);
     let page = fleet.user.run(&ends(6, 8)).exits(0).stdout;
@@ -104,7 +125,10 @@ fn a_bisection_steps_round_a_failed_build_and_says_when_it_leaves_a_range() {
 
     fleet.user.run(&ends(9, 3)).complains(2, "give the older one first");
     fleet.user.run(&ends(3, 3)).complains(2, "are the same");
-    fleet.user.run("bisect plan.toml --good v0 --bad main").complains(2, "no tag, branch or commit");
+    fleet
+        .user
+        .run("bisect plan.toml --good v0 --bad main")
+        .complains(2, "no tag, branch or commit");
     fleet.user.write("plan.toml", plan(2, &["server"], WORKLOAD));
     fleet.user.run(&ends(0, 15)).complains(2, "nothing to bisect");
 }

@@ -159,3 +159,66 @@ fn with_prices_a_search_names_the_cheapest_machines_for_a_load() {
     assert_has(page, "cheapest: 8 x scripted with small, at 4.00 an hour");
     fleet.user.run("studies show --load 0").complains(2, "--load is above 0");
 }
+
+/// Two small loads of each kind, which a real agent sends to a server.
+#[test]
+fn a_search_raises_a_conversation_s_sessions_and_a_trace_s_speed() {
+    let server = Fake::engine(healthy);
+    let user = User::new();
+    let session = |number: u32| {
+        let message = |role: &str| json!({"role": role, "content": format!("Session {number}")});
+        // Sessions differ in length, so that no load's number of turns can be guessed.
+        let turns = (0..=number % 2).flat_map(|_| [message("user"), message("assistant")]);
+        format!("{}\n", json!({"messages": Vec::from_iter(turns)}))
+    };
+    let row = |number: u32| {
+        format!(
+            "{}\n",
+            json!({"timestamp": 50 * number, "input_length": 20, "output_length": 2, "hash_ids": [number]})
+        )
+    };
+    user.write("chats.jsonl", (0..5).map(session).collect::<String>());
+    user.write("trace.jsonl", (0..5).map(row).collect::<String>());
+    let conversation =
+        "kind = 'conversation'\ndataset = 'chats.jsonl'\nsessions = 2\nconcurrency = 1";
+    let trace = "kind = 'trace'\ndataset = 'trace.jsonl'";
+    for (workload, unit, completed) in
+        [(conversation, "sessions", [3, 6]), (trace, "speed", [5, 5])]
+    {
+        user.write("plan.toml", server.plan(1, &format!("{workload}\nmax_tokens = 2\nwarmup = 0")));
+        let search = user.run("capacity plan.toml --max 2 --ttft-ms 600000 --json").exits(0).json();
+        assert_eq!(search["search"]["unit"], unit);
+        let curve = &search["curves"][0];
+        assert_eq!(loads(curve), [1.0, 2.0]);
+        assert_eq!([&curve["steps"][0]["completed"], &curve["steps"][1]["completed"]], completed);
+        assert_eq!(user.run("show --json").exits(0).result()["requests"]["unsent"], 0);
+    }
+}
+
+#[test]
+fn embeddings_are_searched_and_tuned_by_their_items_and_their_latency() {
+    let fleet = ScriptedFleet::start(|mut round| {
+        assert!(round.task.canary.is_none());
+        round.task.workload.output_tokens = 1;
+        let slots = if round.label() == "wide" { 4 } else { 1 };
+        let ttft_ms = 10.0 * f64::from(round.streams.max(slots) / slots);
+        let mut delivery = round.measure(|_| Exchange { ttft_ms, ..Exchange::at_tpot(0.0) });
+        for sample in &mut delivery.samples {
+            (sample.first_token_ns, sample.last_token_ns) = (None, None);
+            (sample.output_tokens, sample.items) = (0, Some(8));
+        }
+        delivery
+    });
+    let workload =
+        "kind = 'embedding'\nprompt_tokens = 8\nbatch_size = 8\nrequests = 4\nwarmup = 0";
+    fleet
+        .user
+        .write("plan.toml", plan(2, &["narrow", "wide"], &format!("{workload}\nconcurrency = 4")));
+    fleet.user.run("capacity plan.toml --ttft-ms 5").complains(2, "use --latency-ms");
+    let page = fleet.user.run("capacity plan.toml --latency-ms 45 --max 5").exits(0).stdout;
+    assert_has(&page, "items/s");
+    assert_has(&page, "capacity: 4 streams (95%: 4 to 4)");
+
+    fleet.user.run("tune plan.toml --metric ttft_ms").complains(2, "has no ttft_ms");
+    assert_has(&fleet.json("tune plan.toml --rounds 2")["summary"], "wide is the new baseline");
+}

@@ -24,6 +24,7 @@ mod allocations;
 mod api_keys;
 mod archives;
 mod bad_input;
+mod bisect;
 mod builds;
 mod ca_file;
 mod cache;

@@ -5,6 +5,7 @@ mod agents;
 mod alerts;
 mod baseline;
 mod bench;
+mod bisect;
 mod cache;
 mod cancel;
 mod capacity;
@@ -89,6 +90,8 @@ enum Command {
     Tunings(tunings::Args),
     /// Find the highest load that each machine can serve
     Capacity(capacity::Args),
+    /// Find the first slow version or commit of an engine
+    Bisect(bisect::Args),
     /// List, show, follow or cancel tunings, capacity searches and bisections
     Studies(studies::Args),
     /// Show the results of a run's cases over time
@@ -185,6 +188,7 @@ impl Cli {
             Command::Tune(args) => return tune::run(args).await,
             Command::Capacity(args) => return capacity::run(args).await,
             Command::Studies(args) => return studies::run(args).await,
+            Command::Bisect(args) => return bisect::run(args).await,
             Command::Gate(args) => return gate::run(args).await,
             Command::Import(args) => return import::run(args).await,
             Command::Doctor(args) => return doctor::run(args).await,

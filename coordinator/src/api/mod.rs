@@ -5,6 +5,7 @@ mod agent;
 mod alert;
 mod artifact;
 pub(crate) mod auth;
+mod bisection;
 mod capacity;
 mod compare;
 mod exchange;
@@ -29,11 +30,12 @@ use std::time::Duration;
 
 use regatta_proto::v1::{
     self, agent_service_server::AgentServiceServer, alert_service_server::AlertServiceServer,
-    artifact_service_server::ArtifactServiceServer, capacity_service_server::CapacityServiceServer,
-    exchange_service_server::ExchangeServiceServer, fleet_service_server::FleetServiceServer,
-    price_service_server::PriceServiceServer, result_service_server::ResultServiceServer,
-    run_service_server::RunServiceServer, study_service_server::StudyServiceServer,
-    tuning_service_server::TuningServiceServer,
+    artifact_service_server::ArtifactServiceServer,
+    bisection_service_server::BisectionServiceServer,
+    capacity_service_server::CapacityServiceServer, exchange_service_server::ExchangeServiceServer,
+    fleet_service_server::FleetServiceServer, price_service_server::PriceServiceServer,
+    result_service_server::ResultServiceServer, run_service_server::RunServiceServer,
+    study_service_server::StudyServiceServer, tuning_service_server::TuningServiceServer,
 };
 use regatta_shared::{
     base::version::{VERSION, series},
@@ -75,6 +77,7 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
             ExchangeServiceServer::new(coordinator.clone())
                 .max_decoding_message_size(MAX_IMPORT_BYTES),
         )
+        .add_service(BisectionServiceServer::new(coordinator.clone()))
         .add_service(CapacityServiceServer::new(coordinator.clone()))
         .add_service(PriceServiceServer::new(coordinator.clone()))
         .add_service(ResultServiceServer::new(coordinator.clone()))

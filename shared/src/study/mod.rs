@@ -24,8 +24,11 @@ use machine::restore_as;
 type Restore = fn(&str) -> serde_json::Result<Box<dyn Study>>;
 
 /// Every kind of study.
-const KINDS: &[(&str, Restore)] =
-    &[(Tuning::KIND, restore_as::<Tuning>), (Capacity::KIND, restore_as::<Capacity>), (Bisection::KIND, restore_as::<Bisection>)];
+const KINDS: &[(&str, Restore)] = &[
+    (Tuning::KIND, restore_as::<Tuning>),
+    (Capacity::KIND, restore_as::<Capacity>),
+    (Bisection::KIND, restore_as::<Bisection>),
+];
 
 /// Reads a study's stored state. Returns `None` for a kind that this release does not know.
 pub fn restore(kind: &str, json: &str) -> serde_json::Result<Option<Box<dyn Study>>> {

@@ -36,6 +36,8 @@ const RPCS: &[Rpc] = &[
     rpc("ArtifactService/HasArtifact", Access::SubmitOrAgentKey),
     rpc("ArtifactService/UploadArtifact", Access::SubmitOrAgentKey),
     rpc("ArtifactService/DownloadArtifact", Access::SubmitOrAgentKey),
+    rpc("BisectionService/StartBisection", Access::Submit),
+    rpc("BisectionService/GetBisection", Access::Read).in_dashboard(),
     rpc("CapacityService/StartCapacitySearch", Access::Submit),
     rpc("CapacityService/GetCapacitySearch", Access::Read).in_dashboard(),
     rpc("CapacityService/CancelCapacitySearch", Access::Submit).in_dashboard(),

@@ -31,7 +31,7 @@ records! {
     }
     capacity::Parameters => CapacityParameters {
         by_rate, first_load, max_load, ttft_ms, tpot_ms, percentile, latency_ms, rounds,
-        repeats_disturbed
+        repeats_disturbed, unit
     }
     capacity::Curve => CapacityCurve {
         agent, device, model, engine_label, steps, capacity, stop, interval, disturbance, url, gpus,

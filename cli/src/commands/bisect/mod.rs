@@ -84,9 +84,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Prints a bisection. The exit code says whether it has placed a slowdown.
-pub(super) async fn show(session: &Session, id: String, format: &Format) -> anyhow::Result<ExitCode> {
+pub(super) async fn show(
+    session: &Session,
+    id: String,
+    format: &Format,
+) -> anyhow::Result<ExitCode> {
     let request = v1::GetBisectionRequest { bisection: id };
-    let report: Report = read(session.call(client(session).get_bisection(request)).await?.bisection)?;
+    let report: Report =
+        read(session.call(client(session).get_bisection(request)).await?.bisection)?;
     format.print(&report, || table::draw(&report))?;
     Ok(match report.outcome {
         Outcome::Found | Outcome::Range => ExitCode::SUCCESS,

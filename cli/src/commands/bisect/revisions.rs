@@ -61,7 +61,8 @@ async fn commits(
     bad: &str,
 ) -> anyhow::Result<Vec<Revision>> {
     let progress = Reporter::default();
-    let commits = show_progress(&progress, catalog.commits(repository, good, bad, &progress)).await?;
+    let commits =
+        show_progress(&progress, catalog.commits(repository, good, bad, &progress)).await?;
     let revisions = commits.into_iter().map(|commit| Revision {
         id: commit.hash,
         subject: Some(Revision::short_subject(&commit.subject)),

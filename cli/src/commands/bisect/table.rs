@@ -21,9 +21,11 @@ pub(super) fn draw(report: &Report) -> String {
         report.good.name(),
         report.bad.name()
     );
-    let mut page = paragraph("", &title) + &paragraph("", &ends) + "\n" + &probes(&report.probes) + "\n";
+    let mut page =
+        paragraph("", &title) + &paragraph("", &ends) + "\n" + &probes(&report.probes) + "\n";
     page.extend(reasons(&report.probes));
-    page += &paragraph(&format!("{}: ", report.outcome.as_str().replace('_', " ")), &report.summary);
+    page +=
+        &paragraph(&format!("{}: ", report.outcome.as_str().replace('_', " ")), &report.summary);
     page += &suspects(report);
     page.extend(report.notes.iter().map(|note| paragraph("note: ", note)));
     page
@@ -51,7 +53,8 @@ fn probes(probes: &[Probe]) -> String {
 
 /// Why probes failed or stayed unclear. A probe that was tried again needs no reason.
 fn reasons(probes: &[Probe]) -> impl Iterator<Item = String> {
-    let is_same_question = |a: &Probe, b: &Probe| a.purpose == b.purpose && a.candidate == b.candidate;
+    let is_same_question =
+        |a: &Probe, b: &Probe| a.purpose == b.purpose && a.candidate == b.candidate;
     probes.chunk_by(is_same_question).filter_map(|tries| {
         let last = tries.last()?;
         let reason = text::shorten(last.reason.as_ref()?, MAX_REASON_CHARS);

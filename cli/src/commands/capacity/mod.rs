@@ -31,7 +31,7 @@ const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The search doubles the plan's concurrency, or its rate if it has one, until throughput stops growing.
+    after_help = "The search doubles the plan's concurrency, its rate or a trace's speed until throughput stops growing.
 With a limit, it finds the highest load that meets the limit. Each load is a run.
 It exits 1 if any engine has no load that passed.
 
@@ -96,10 +96,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let text = PlanText::read(&args.plan)?.edited(&args.edits)?;
     let mut plan = text.parse()?;
-    let planned = prompts::raise_to_highest_load(&mut plan, text.parse()?, goal)?;
+    let planned = prompts::raise_to_highest_load(&mut plan, goal)?;
     let frozen = text.freeze_plan(plan).await?;
+    let mut spec = frozen.spec.clone();
+    if let Some(planned) = planned {
+        planned.restore(&mut spec.workloads[0]);
+    }
     let request = v1::StartCapacitySearchRequest {
-        spec: planned.restore(frozen.spec.clone()).into_wire(),
+        spec: spec.into_wire(),
         max_load: goal.max_load,
         ttft_ms: goal.ttft_ms,
         tpot_ms: goal.tpot_ms,

@@ -12,7 +12,7 @@ pub(super) fn draw(search: &CapacitySearch) -> String {
     let Some(load) = search.load else { return String::new() };
     let load = search.parameters.describe(load);
     let section = |rivals: &[Quote]| {
-        let title = paragraph("", &format!("serving {load} of {}", rivals[0].model));
+        let title = paragraph("", &format!("{}: to serve {load}", rivals[0].model));
         format!("\n{title}{}{}", table(rivals), paragraph("cheapest: ", &choice(rivals)))
     };
     search.quotes.chunk_by(|a, b| a.model == b.model).map(section).collect()

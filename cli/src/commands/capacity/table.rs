@@ -3,7 +3,7 @@
 use regatta_shared::{
     base::text::{counted, figure},
     results::status::Status,
-    study::capacity::{CapacitySearch, Curve, LoadInterval, LoadStep, Parameters, Stop},
+    study::capacity::{CapacitySearch, Curve, LoadInterval, LoadStep, LoadUnit, Parameters, Stop},
 };
 
 use crate::render::{self, Table, maybe, paragraph};
@@ -33,7 +33,10 @@ pub(super) fn draw(search: &CapacitySearch) -> String {
 fn table(parameters: &Parameters, curve: &Curve) -> String {
     let columns = columns(parameters, curve);
     let mut table = Table::new(&(">".repeat(1 + columns.len()) + "<<"));
-    let load = if parameters.by_rate { "rate" } else { "streams" };
+    let load = match parameters.unit {
+        LoadUnit::RequestsPerSecond | LoadUnit::SessionsPerSecond => "rate",
+        unit => unit.as_str(),
+    };
     let headings = columns.iter().map(|column| column.heading.as_str());
     table.row([load].into_iter().chain(headings).chain(["job"]));
     table.row([""].into_iter().chain(columns.iter().map(|column| column.unit)));
@@ -146,7 +149,7 @@ fn remarks(parameters: &Parameters, curve: &Curve) -> Vec<String> {
         && completed < percentile.min_requests()
     {
         let note = format!(
-            "a {percentile} of only {} is probably too low; raise `requests`",
+            "a {percentile} of only {} is probably too low; make the workload longer",
             counted(completed, "request")
         );
         lines.push(paragraph("note: ", &note));

@@ -154,7 +154,8 @@ impl Bisection {
         let Question { baseline, candidate, rounds, .. } = self.question;
         let (fast, slow) = self.narrowing.bracket();
         self.report.summary = self.question.describe(&self.revisions, slow - fast);
-        let engines = [baseline, candidate].map(|side| self.revisions[side].engine(&self.spec.engines[0]));
+        let engines =
+            [baseline, candidate].map(|side| self.revisions[side].engine(&self.spec.engines[0]));
         let spec = RunSpec { rounds, engines: engines.into(), ..self.spec.clone() };
         NewRun { spec, trim_prompts: false }
     }

@@ -137,7 +137,9 @@ impl Question {
             None if !baseline.is_comparable() => (Finding::BaselineFailed, failure(baseline)),
             None => (Finding::Failed, failure(candidate)),
             Some(comparison) => match self.finding(comparison, wide) {
-                finding @ (Finding::Unclear | Finding::Failed) => (finding, comparison.reason.clone()),
+                finding @ (Finding::Unclear | Finding::Failed) => {
+                    (finding, comparison.reason.clone())
+                }
                 finding => (finding, None),
             },
         };
@@ -171,7 +173,8 @@ impl Question {
 
     /// The same question for a new run, if `probe` left it open and another try may settle it.
     pub(super) fn again(self, probe: &Probe, sides: [&JobResult; 2]) -> Option<Self> {
-        let is_compile_error = probe.reason.as_ref().is_some_and(|why| why.contains(DOES_NOT_BUILD));
+        let is_compile_error =
+            probe.reason.as_ref().is_some_and(|why| why.contains(DOES_NOT_BUILD));
         let was_disturbed = sides.iter().any(|side| side.disturbance().is_some());
         let (max_tries, rounds) = match probe.finding {
             // More rounds are only more chances to be disturbed.

@@ -118,7 +118,8 @@ impl Report {
             Finding::Unclear => {
                 let reason = ends.reason.as_deref().unwrap_or_default();
                 let rounds = counted(ends.rounds, "round");
-                let summary = format!("the ends were not shown to differ in {rounds}, as {reason}: {speed}");
+                let summary =
+                    format!("the ends were not shown to differ in {rounds}, as {reason}: {speed}");
                 (Outcome::Inconclusive, summary)
             }
             _ => (Outcome::Failed, ends.describe_failure()),
@@ -127,19 +128,27 @@ impl Report {
 
     /// Says where a bisection that ends early can be taken up again.
     pub(super) fn note_progress(&mut self, fast: &Revision, slow: &Revision) {
-        self.notes.push(format!("to go on, bisect with --good {} --bad {}", fast.name(), slow.name()));
+        self.notes.push(format!(
+            "to go on, bisect with --good {} --bad {}",
+            fast.name(),
+            slow.name()
+        ));
     }
 
     fn why_range(&self, slowdown: &Slowdown) -> Vec<String> {
         let suspects = Vec::from_iter(slowdown.suspects.iter().map(Revision::name));
         let with_finding = |finding: Finding| {
             let last_probe = |name: &str| self.probes.iter().rfind(|probe| probe.candidate == name);
-            let has_finding = |name: &&str| last_probe(name).is_some_and(|probe| probe.finding == finding);
+            let has_finding =
+                |name: &&str| last_probe(name).is_some_and(|probe| probe.finding == finding);
             Vec::from_iter(suspects.iter().copied().filter(has_finding)).join(", ")
         };
         let causes = [
             ("these could not be built or measured", with_finding(Finding::Failed)),
-            ("noise left these unclear, so raise `rounds` or quieten the machine", with_finding(Finding::Unclear)),
+            (
+                "noise left these unclear, so raise `rounds` or quieten the machine",
+                with_finding(Finding::Unclear),
+            ),
         ];
         let causes = causes.into_iter().filter(|(_, names)| !names.is_empty());
         causes.map(|(cause, names)| format!("{cause}: {names}")).collect()

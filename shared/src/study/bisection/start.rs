@@ -36,7 +36,8 @@ impl Bisection {
                 "a bisection is for one machine; choose it with --set agents=NAME",
             ));
         };
-        let ([model], [engine], [workload]) = (&spec.models[..], &mut spec.engines[..], &spec.workloads[..])
+        let ([model], [engine], [workload]) =
+            (&spec.models[..], &mut spec.engines[..], &spec.workloads[..])
         else {
             return Err(Invalid::new(
                 "a bisection has one model, one engine and one workload, with no sweep or variant",
@@ -106,10 +107,16 @@ impl Bisection {
 }
 
 /// Checks the revisions, and leaves out the versions between the ends that the agent cannot get.
-fn usable(revisions: Vec<Revision>, launch: &Launch, agent: &Agent) -> Result<Vec<Revision>, Invalid> {
+fn usable(
+    revisions: Vec<Revision>,
+    launch: &Launch,
+    agent: &Agent,
+) -> Result<Vec<Revision>, Invalid> {
     let distinct = BTreeSet::from_iter(revisions.iter().map(|revision| &revision.id));
     if revisions.len() < 2 || distinct.len() < revisions.len() {
-        return Err(Invalid::new("--good and --bad are the same; a bisection needs different revisions"));
+        return Err(Invalid::new(
+            "--good and --bad are the same; a bisection needs different revisions",
+        ));
     }
     if revisions.len() > MAX_REVISIONS {
         return Err(Invalid(format!("that is over {MAX_REVISIONS} revisions; choose closer ends")));
@@ -134,7 +141,9 @@ fn usable(revisions: Vec<Revision>, launch: &Launch, agent: &Agent) -> Result<Ve
 fn check_jobs(spec: &RunSpec, agent: &Agent) -> Result<(), Invalid> {
     let jobs = jobs::expand(spec, &[agent])?;
     if jobs.len() != 2 {
-        return Err(Invalid::new("a bisection is for one device, or one set of them; see `devices`"));
+        return Err(Invalid::new(
+            "a bisection is for one device, or one set of them; see `devices`",
+        ));
     }
     match jobs.into_iter().find_map(|job| job.skipped) {
         Some(reason) => Err(Invalid(reason)),

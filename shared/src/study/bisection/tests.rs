@@ -22,7 +22,8 @@ const SIMULATED: usize = 200;
 /// Versions that are named by their positions.
 fn revisions(count: usize) -> Vec<Revision> {
     let platforms = vec!["linux-64".to_owned()];
-    let version = |id: usize| Revision { id: id.to_string(), subject: None, platforms: platforms.clone() };
+    let version =
+        |id: usize| Revision { id: id.to_string(), subject: None, platforms: platforms.clone() };
     (0..count).map(version).collect()
 }
 
@@ -33,7 +34,8 @@ fn start(spec: RunSpec, revisions: Vec<Revision>) -> Result<(Bisection, NewRun),
 /// Runs a spec's rounds in their real order. `speed` gives a round's speed from its revision, or
 /// nothing if the revision does not build.
 fn measure(spec: &RunSpec, speed: &mut impl FnMut(usize) -> Option<f64>) -> Evidence {
-    static MEASURED: LazyLock<JobResult> = LazyLock::new(|| fixtures::decoding("r", &[1.0; 2], |_| ()));
+    static MEASURED: LazyLock<JobResult> =
+        LazyLock::new(|| fixtures::decoding("r", &[1.0; 2], |_| ()));
     let jobs = jobs::expand(spec, &[&fixtures::agent("a")]).unwrap();
     let without_rounds = |job: &jobs::Job| Measurement {
         engine: job.engine.clone(),
@@ -44,23 +46,34 @@ fn measure(spec: &RunSpec, speed: &mut impl FnMut(usize) -> Option<f64>) -> Evid
         let Measurement { engine, result } = &mut measurements[job];
         let Launch::Package { version, .. } = &engine.launch else { panic!("{engine:?}") };
         match speed(version.parse().unwrap()) {
-            Some(speed) => result.by_round.push(RoundFigures { round, values: [(Metric::Decode, speed)].into() }),
+            Some(speed) => result
+                .by_round
+                .push(RoundFigures { round, values: [(Metric::Decode, speed)].into() }),
             None => {
                 result.status = Status::Failed;
                 result.reason = Some(format!("{DOES_NOT_BUILD} it"));
             }
         }
     }
-    Evidence { first_spec: spec.clone(), jobs: measurements, baseline: None, abort: None, rounds: Default::default() }
+    Evidence {
+        first_spec: spec.clone(),
+        jobs: measurements,
+        baseline: None,
+        abort: None,
+        rounds: Default::default(),
+    }
 }
 
 fn advance(bisection: &mut Bisection, evidence: &Evidence) -> Option<NewRun> {
     let judge = |pair: JobPair| {
-        let [baseline, candidate] = [pair.baseline, pair.candidate].map(|job| &evidence.jobs[job].result);
+        let [baseline, candidate] =
+            [pair.baseline, pair.candidate].map(|job| &evidence.jobs[job].result);
         PairVerdict { comparison: judge_whole(baseline, candidate, pair.options), lost_requests: 0 }
     };
     let step = match bisection.next(evidence, &[]).unwrap() {
-        Step::Compare(pairs) => bisection.next(evidence, &Vec::from_iter(pairs.into_iter().map(judge))).unwrap(),
+        Step::Compare(pairs) => {
+            bisection.next(evidence, &Vec::from_iter(pairs.into_iter().map(judge))).unwrap()
+        }
         step => step,
     };
     match step {
@@ -71,7 +84,8 @@ fn advance(bisection: &mut Bisection, evidence: &Evidence) -> Option<NewRun> {
 
 /// Bisects with the default number of rounds.
 fn bisect(count: usize, mut speed: impl FnMut(usize) -> Option<f64>) -> Report {
-    let (mut bisection, first) = start(RunSpec { rounds: 3, ..fixtures::spec() }, revisions(count)).unwrap();
+    let (mut bisection, first) =
+        start(RunSpec { rounds: 3, ..fixtures::spec() }, revisions(count)).unwrap();
     let mut next = Some(first);
     while let Some(run) = next {
         assert!(bisection.report.probes.len() < 100, "the bisection does not end");
@@ -106,10 +120,17 @@ fn any_one_of_16_is_found_in_at_most_6_runs() {
 fn a_failed_build_leaves_a_range_only_if_it_is_the_culprit_or_just_before_it() {
     for culprit in 1..16 {
         for broken in 1..15 {
-            let report = bisect(16, |revision| (revision != broken).then(|| slow_from(culprit, revision)));
+            let report =
+                bisect(16, |revision| (revision != broken).then(|| slow_from(culprit, revision)));
             if broken == culprit || broken + 1 == culprit {
-                assert_eq!((report.outcome, suspects(&report)), (Outcome::Range, vec![broken, broken + 1]));
-                assert_eq!(report.notes, [format!("these could not be built or measured: {broken}")]);
+                assert_eq!(
+                    (report.outcome, suspects(&report)),
+                    (Outcome::Range, vec![broken, broken + 1])
+                );
+                assert_eq!(
+                    report.notes,
+                    [format!("these could not be built or measured: {broken}")]
+                );
             } else {
                 assert_eq!((report.outcome, suspects(&report)), (Outcome::Found, vec![culprit]));
             }
@@ -165,9 +186,13 @@ fn a_wrong_verdict_on_the_way_is_caught_by_the_confirmation() {
 
 #[test]
 fn of_two_slowdowns_the_first_is_the_answer_and_the_other_is_mentioned() {
-    for (first, second, note) in [(0.95, 0.5, "a later slowdown is 11"), (0.8, 0.8, "that is not all")] {
-        let factor = |from: usize, factor: f64, revision: usize| if revision < from { 1.0 } else { factor };
-        let report = bisect(16, |revision| Some(factor(4, first, revision) * factor(11, second, revision)));
+    for (first, second, note) in
+        [(0.95, 0.5, "a later slowdown is 11"), (0.8, 0.8, "that is not all")]
+    {
+        let factor =
+            |from: usize, factor: f64, revision: usize| if revision < from { 1.0 } else { factor };
+        let report =
+            bisect(16, |revision| Some(factor(4, first, revision) * factor(11, second, revision)));
         assert_eq!((report.outcome, suspects(&report)), (Outcome::Found, vec![4]));
         assert!(report.notes[0].starts_with(note), "{:?}", report.notes);
     }
@@ -191,7 +216,9 @@ fn what_cannot_be_bisected_is_refused() {
     assert!(refusal(|spec, _| spec.engines.push(fixtures::engine("b"))).contains("one engine"));
     assert!(refusal(|spec, _| spec.engines[0].launch = Launch::Installed).contains("`source`"));
     assert!(refusal(|_, revisions| revisions.truncate(1)).contains("the same"));
-    assert!(refusal(|_, revisions| revisions[1].id = "--x".into()).contains("a version looks like"));
+    assert!(
+        refusal(|_, revisions| revisions[1].id = "--x".into()).contains("a version looks like")
+    );
     assert!(refusal(|_, revisions| revisions[2].platforms.clear()).contains("no llama-cpp 2"));
 }
 

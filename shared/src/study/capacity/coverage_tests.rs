@@ -1,6 +1,6 @@
 //! How often a capacity's interval holds the true capacity, on simulated noisy machines.
 
-use super::{Curve, Goal, LoadStep, Parameters};
+use super::{Curve, Goal, LoadStep, LoadUnit, Parameters};
 use crate::{
     base::{
         stats::Distribution,
@@ -76,7 +76,8 @@ fn check(
 ) {
     let goal = Goal { ttft_ms, max_load: Some(1_024.0), ..Goal::default() };
     let planned = Parameters::new(&[fixtures::workload()], goal).unwrap();
-    let parameters = Parameters { by_rate, rounds: ROUNDS, repeats_disturbed: true, ..planned };
+    let unit = if by_rate { LoadUnit::RequestsPerSecond } else { LoadUnit::Streams };
+    let parameters = Parameters { unit, rounds: ROUNDS, repeats_disturbed: true, ..planned };
     let mut result = fixtures::decoding("r-1", &[1.0], |_| ());
     let mut noise = Noise::new();
     let mut covered = 0;

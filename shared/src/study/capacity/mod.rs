@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     curve::{Curve, Stop},
     interval::LoadInterval,
-    parameters::{Goal, Parameters, Percentile},
+    parameters::{Goal, LoadUnit, Parameters, Percentile},
     quote::Quote,
     step::LoadStep,
 };
@@ -32,7 +32,7 @@ use crate::{
     fleet::agent::Agent,
     queue::jobs,
     results::{metrics::Metric, result::cost_per_million_tokens, status::Status},
-    spec::run::RunSpec,
+    spec::{run::RunSpec, workload::Workload},
 };
 
 /// No quote may need more machines than can be counted.
@@ -44,7 +44,7 @@ pub struct Capacity {
     pub search: CapacitySearch,
     /// The spec at the first load. Its one workload may list more prompts than it sends.
     spec: RunSpec,
-    /// How many prompts the workload lists. Absent if its prompts are generated.
+    /// How many prompts or sessions the workload lists. Absent if no load can run out of them.
     listed_prompts: Option<u32>,
     /// The prices that the search was started with.
     #[serde(default)]
@@ -89,13 +89,19 @@ impl Capacity {
             repeats_disturbed: spec.remeasure > 0,
             ..Parameters::new(&spec.workloads, goal)?
         };
-        let first = parameters.workload_at(&spec.workloads[0], parameters.first_load)?;
+        let planned = &spec.workloads[0];
+        let first = parameters.workload_at(planned, parameters.first_load)?;
         first.check()?;
-        if let Some(listed) = listed_prompts.filter(|listed| *listed < first.requests) {
+        // Every load sends the whole of a trace.
+        let listed_prompts = listed_prompts
+            .filter(|_| planned.prompts.artifact().is_some() && parameters.unit != LoadUnit::Speed);
+        if let Some(listed) = listed_prompts.filter(|listed| *listed < first.entries()) {
+            let noun = if planned.sessions().is_some() { "session" } else { "prompt" };
             return Err(Invalid(format!(
-                "the first load needs {} prompts, but the workload has only {listed} and none is \
-                 sent twice; lower `requests` or the load, or give a larger `dataset`",
-                first.requests
+                "the first load needs {}, but the workload has only {listed} and none is sent \
+                 twice; lower `{}` or the load, or give a larger `dataset`",
+                counted(first.entries(), noun),
+                first.entries_key()
             )));
         }
         let jobs = jobs::expand(&spec, agents)?;
@@ -179,15 +185,15 @@ impl Capacity {
             let workload = parameters.workload_at(&self.spec.workloads[0], load)?;
             // The first load passed this check, so only the limit on generated tokens can fail it.
             let has_prompts = workload.check().is_ok()
-                && self.listed_prompts.is_none_or(|listed| listed >= workload.requests);
+                && self.listed_prompts.is_none_or(|listed| listed >= workload.entries());
             if !has_prompts {
                 curve.stop = Some(curve.stop_without_prompts(parameters));
                 continue;
             }
             let mut spec = curve.narrow(&self.spec)?;
-            note_load_in_plan(&mut spec.plan, parameters.load_key(), load, workload.requests);
+            note_load_in_plan(&mut spec.plan, parameters.load_key(), load, &workload);
             spec.workloads = vec![workload];
-            runs.push(NewRun { spec, trim_prompts: true });
+            runs.push(NewRun { spec, trim_prompts: self.listed_prompts.is_some() });
         }
         Ok(runs)
     }
@@ -259,10 +265,12 @@ impl Study for Capacity {
 }
 
 /// A run shows the text of its plan, and that text gives only the first load.
-fn note_load_in_plan(plan: &mut String, key: &str, load: f64, requests: u32) {
+fn note_load_in_plan(plan: &mut String, key: &str, load: f64, workload: &Workload) {
     let note = format!(
         "# A capacity search ran this plan with\n\
-         # --set workload.{key}={load} --set workload.requests={requests}\n"
+         # --set workload.{key}={load} --set workload.{}={}\n",
+        workload.entries_key(),
+        workload.entries()
     );
     if !plan.is_empty() && note.len() + plan.len() <= limits::PLAN_BYTES {
         plan.insert_str(0, &note);

@@ -6,15 +6,17 @@ use crate::{
     base::{
         limits,
         stats::Distribution,
-        text::{self, Invalid},
+        text::{self, Invalid, counted},
     },
     results::metrics::Metric,
-    spec::workload::{Arrival, Workload},
+    spec::workload::Workload,
 };
 
 const DEFAULT_MAX_LOAD: f64 = 256.0;
 /// With fewer requests per stream, ramping up and down would be most of a round.
 const MIN_REQUESTS_PER_STREAM: f64 = 4.0;
+/// A session has several requests, so it needs fewer.
+const MIN_SESSIONS_PER_STREAM: f64 = 2.0;
 /// Long enough for a growing queue to show in the latencies.
 const MIN_SECONDS_OF_ARRIVALS: f64 = 20.0;
 
@@ -34,6 +36,8 @@ pub struct Parameters {
     pub rounds: u32,
     #[serde(default)]
     pub repeats_disturbed: bool,
+    #[serde(default)]
+    pub unit: LoadUnit,
 }
 
 /// The parameters that the caller chooses. The others follow from the plan.
@@ -55,6 +59,21 @@ pub(super) struct Limit {
 }
 
 keyword! {
+    /// What a load is a number of.
+    #[derive(Default)]
+    pub enum LoadUnit {
+        #[default]
+        Streams = "streams",
+        RequestsPerSecond = "requests_per_second",
+        /// The sessions of a conversation that are open at once.
+        Sessions = "sessions",
+        SessionsPerSecond = "sessions_per_second",
+        /// How many times as fast as it was recorded a trace is replayed.
+        Speed = "speed",
+    }
+}
+
+keyword! {
     pub enum Percentile {
         P50 = "p50",
         P90 = "p90",
@@ -73,18 +92,23 @@ impl Parameters {
             ));
         };
         if !workload.info().is_load_test() {
-            return Err(Invalid::new("a capacity search needs a `serving` or `fixed` workload"));
+            return Err(Invalid::new(
+                "a capacity search needs a workload that loads a server, not `native` or `accuracy`",
+            ));
         }
         let Goal { ttft_ms, tpot_ms, latency_ms, .. } = goal;
         let times = [ttft_ms, tpot_ms, latency_ms];
         if !times.iter().flatten().all(|ms| limits::MILLISECONDS.contains(ms)) {
             return Err(Invalid::new("a limit is a time above 0"));
         }
-        let rate = workload.arrival.rate();
-        let by_rate = rate.is_some();
-        let first_load = rate.unwrap_or(f64::from(workload.concurrency));
+        if !workload.info().generates() && ttft_ms.or(tpot_ms).is_some() {
+            return Err(Invalid::new(
+                "this workload streams no tokens, so it has no TTFT or TPOT; use --latency-ms",
+            ));
+        }
+        let (unit, first_load) = planned_load(workload);
         let max_load = goal.max_load.unwrap_or(DEFAULT_MAX_LOAD);
-        let max_load = if by_rate { max_load } else { max_load.floor() };
+        let max_load = if unit.is_open_loop() { max_load } else { max_load.floor() };
         let highest = f64::from(*limits::CONCURRENCY.end());
         if !(first_load..=highest).contains(&max_load) {
             return Err(Invalid(format!(
@@ -92,7 +116,7 @@ impl Parameters {
             )));
         }
         Ok(Self {
-            by_rate,
+            by_rate: workload.arrival.rate().is_some(),
             first_load,
             max_load,
             ttft_ms,
@@ -101,48 +125,60 @@ impl Parameters {
             latency_ms,
             rounds: 1,
             repeats_disturbed: false,
+            unit,
         })
     }
 
-    /// How many requests a round sends at this load. It is never fewer than the plan asks for.
-    pub fn requests_at(&self, planned: &Workload, load: f64) -> u32 {
-        let per_unit_of_load =
-            if self.by_rate { MIN_SECONDS_OF_ARRIVALS } else { MIN_REQUESTS_PER_STREAM };
-        planned.requests.max((per_unit_of_load * load).ceil() as u32)
+    /// How many requests, or sessions of a conversation, a round sends at this load. It is never
+    /// fewer than the plan asks for.
+    pub fn entries_at(&self, planned: &Workload, load: f64) -> u32 {
+        let per_unit_of_load = match self.unit {
+            LoadUnit::Streams => MIN_REQUESTS_PER_STREAM,
+            LoadUnit::Sessions => MIN_SESSIONS_PER_STREAM,
+            LoadUnit::RequestsPerSecond | LoadUnit::SessionsPerSecond => MIN_SECONDS_OF_ARRIVALS,
+            // A trace is the same rows at every speed.
+            LoadUnit::Speed => 0.0,
+        };
+        planned.entries().max((per_unit_of_load * load).ceil() as u32)
     }
 
     /// A load with its unit, such as "8 streams".
     pub fn describe(&self, load: f64) -> String {
-        if self.by_rate {
-            text::counted(load, "request") + " a second"
-        } else {
-            text::counted(load, "stream")
+        match self.unit {
+            LoadUnit::Streams => counted(load, "stream"),
+            LoadUnit::Sessions => counted(load, "open session"),
+            LoadUnit::RequestsPerSecond => counted(load, "request") + " a second",
+            LoadUnit::SessionsPerSecond => counted(load, "new session") + " a second",
+            LoadUnit::Speed => format!("{load}x the trace's speed"),
         }
     }
 
     pub(super) fn workload_at(&self, planned: &Workload, load: f64) -> Result<Workload, Invalid> {
+        let mut workload = planned.clone().with_entries(self.entries_at(planned, load));
         let name = format!("{} {}={load}", planned.name, self.load_key());
-        let mut workload = Workload {
-            name: text::shorten(&name, limits::NAME_CHARS),
-            requests: self.requests_at(planned, load),
-            ..planned.clone()
-        };
-        if self.by_rate {
-            workload.arrival = Arrival::new(planned.arrival.kind(), Some(load))?;
-        } else {
-            workload.concurrency = load as u32;
+        workload.name = text::shorten(&name, limits::NAME_CHARS);
+        match self.unit {
+            LoadUnit::Streams | LoadUnit::Sessions => workload.concurrency = load as u32,
+            LoadUnit::RequestsPerSecond | LoadUnit::SessionsPerSecond => {
+                workload.arrival = planned.arrival.with_rate(load)?;
+            }
+            LoadUnit::Speed => workload = workload.with_speed(load),
         }
         Ok(workload)
     }
 
     /// The key of a plan's workload that sets the load.
     pub(super) fn load_key(&self) -> &'static str {
-        if self.by_rate { "rate" } else { "concurrency" }
+        match self.unit {
+            LoadUnit::Streams | LoadUnit::Sessions => "concurrency",
+            LoadUnit::RequestsPerSecond | LoadUnit::SessionsPerSecond => "rate",
+            LoadUnit::Speed => "speed",
+        }
     }
 
     /// Whether requests arrive however many are waiting. The load is then not a whole number.
     pub(super) fn is_open_loop(&self) -> bool {
-        self.by_rate
+        self.unit.is_open_loop()
     }
 
     /// Streams that a saturated machine cannot serve only wait, and may still meet the limits. In
@@ -163,6 +199,23 @@ impl Parameters {
 
     pub fn has_limits(&self) -> bool {
         self.limits().next().is_some()
+    }
+}
+
+impl LoadUnit {
+    fn is_open_loop(self) -> bool {
+        !matches!(self, Self::Streams | Self::Sessions)
+    }
+}
+
+fn planned_load(workload: &Workload) -> (LoadUnit, f64) {
+    let concurrency = f64::from(workload.concurrency);
+    match (workload.speed(), workload.arrival.rate(), workload.sessions()) {
+        (Some(speed), ..) => (LoadUnit::Speed, speed),
+        (_, Some(rate), Some(_)) => (LoadUnit::SessionsPerSecond, rate),
+        (_, Some(rate), None) => (LoadUnit::RequestsPerSecond, rate),
+        (_, None, Some(_)) => (LoadUnit::Sessions, concurrency),
+        (_, None, None) => (LoadUnit::Streams, concurrency),
     }
 }
 

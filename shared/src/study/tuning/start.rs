@@ -46,16 +46,26 @@ impl Tuning {
                 "a tuning measures speed, not accuracy; its canary checks the answers",
             ));
         }
+        if !metric.applies_to(workload.info()) {
+            return Err(Invalid(format!("this workload has no {metric}; choose another --metric")));
+        }
         let deep_rounds = deep_rounds.unwrap_or(DEFAULT_DEEP_ROUNDS);
         within("rounds a side", deep_rounds, &(2..=*limits::ROUNDS.end()))?;
-        let canary = spec
-            .canary
-            .get_or_insert_with(|| Canary { repeats: tier.repeats(), cases: Case::builtin() });
+        // A model for embeddings or rerank cannot answer the canary's questions.
+        if spec.canary.is_none() && workload.info().generates() {
+            spec.canary = Some(Canary { repeats: tier.repeats(), cases: Case::builtin() });
+        }
+        let trim_prompts = tier == Depth::Viability && workload.sessions().is_some();
         if tier == Depth::Viability {
-            canary.repeats = canary.repeats.min(tier.repeats());
+            if let Some(canary) = &mut spec.canary {
+                canary.repeats = canary.repeats.min(tier.repeats());
+            }
             spec.rounds = 1;
             spec.remeasure = 0;
-            workload.requests = workload.streams();
+            // A trace has no streams, and may need all of its rows to reach its peak.
+            if workload.trace().is_none() {
+                *workload = workload.clone().with_entries(workload.streams());
+            }
         } else if spec.rounds > 1 {
             // Use an even number of rounds (A B, B A), so that drift affects all candidates equally.
             spec.rounds = spec.rounds.next_multiple_of(2);
@@ -79,7 +89,7 @@ impl Tuning {
         };
         spread_over_gpus(&mut spec, agent);
         spec.agents = vec![agent.name.parse()?];
-        Ok((tuning, NewRun { spec, trim_prompts: false }))
+        Ok((tuning, NewRun { spec, trim_prompts }))
     }
 }
 
