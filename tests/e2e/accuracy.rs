@@ -48,3 +48,28 @@ fn accuracy_is_asked_once_and_compared_question_by_question() {
     assert_eq!(comparison["difference"]["estimate"], json!(-0.2));
     assert_has(user.run("show").stdout, "80.0 (67.0 to 88.8)");
 }
+
+#[test]
+fn a_user_s_own_choices_show_which_questions_a_model_lost() {
+    let forgets = |forgotten: &'static [&'static str]| {
+        Fake::engine(move |request, response| {
+            let is_forgotten = forgotten.iter().any(|name| request.prompt().contains(name));
+            response.answer(if is_forgotten { "Answer: A" } else { "Answer: B" }, "stop");
+        })
+    };
+    let original = forgets(&[]);
+    let quantized = forgets(&["boat 2?", "boat 5?"]);
+    let question = |boat| {
+        let text = format!("Which side is green on boat {boat}?");
+        format!("{}\n", json!({"question": text, "choices": ["port", "starboard"], "answer": "B"}))
+    };
+    let user = User::new();
+    user.write("q.jsonl", (1..=8).map(question).collect::<String>());
+    let rest = format!(
+        "kind = 'accuracy'\ndataset = 'q.jsonl'\n[[engine]]\nkind = 'openai'\nurl = '{}'",
+        quantized.url
+    );
+    let output = user.run_plan(&original.plan(1, &rest)).exits(0);
+    assert_eq!(output.results()[1]["metrics"]["accuracy"], json!(0.75));
+    assert_has(&output.json()["comparisons"][0]["notes"], "it lost questions 2, 5");
+}
