@@ -42,6 +42,7 @@ mod downloads;
 mod early_refusals;
 mod engine_metrics;
 mod engines;
+mod every_kind;
 mod export_files;
 mod exports;
 mod fair_ranks;
