@@ -64,8 +64,8 @@ fn source_plan(workload: &str) -> String {
 
 fn findings(bisection: &Value) -> Vec<String> {
     let describe =
-        |probe: &Value| format!("{} {}", probe["purpose"], probe["finding"]).replace('"', "");
-    items(&bisection["probes"]).iter().map(describe).collect()
+        |trial: &Value| format!("{} {}", trial["purpose"], trial["finding"]).replace('"', "");
+    items(&bisection["trials"]).iter().map(describe).collect()
 }
 
 /// The scripted agent builds nothing, so every verdict is exact however busy the machine is.
@@ -143,6 +143,6 @@ fn a_bisection_finds_the_slow_commit_that_was_planted_in_a_real_repository() {
     let found = user.run(&line).exits(0).json();
     println!("{}", user.run("studies show").exits(0).stdout);
     assert_eq!(found["first_slow"]["id"], commits[SLOW]);
-    let failed = items(&found["probes"]).iter().find(|probe| probe["finding"] == "failed").unwrap();
+    let failed = items(&found["trials"]).iter().find(|trial| trial["finding"] == "failed").unwrap();
     assert_has(&failed["reason"], "this commit does not build");
 }

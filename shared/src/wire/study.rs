@@ -12,11 +12,11 @@ records! {
     study::StudySummary => StudySummary { id, kind, name, created_ms, outcome, summary, current_runs }
     bisection::Report => Bisection {
         id, name, created_ms, agent, model, engine_label, workload, metric, margin, good, bad,
-        revisions, outcome, summary, first_slow, slowdowns, notes, probes
+        revisions, outcome, summary, first_slow, slowdowns, notes, trials
     }
     bisection::Revision => Revision { id, subject, platforms }
     bisection::Slowdown => Slowdown { before, suspects, speed }
-    bisection::Probe => BisectionProbe {
+    bisection::Trial => BisectionTrial {
         purpose, run, baseline, candidate, rounds, speed, interval, finding, reason
     }
     tuning::Tuning => Tuning {

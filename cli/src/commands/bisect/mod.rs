@@ -1,4 +1,4 @@
-//! `regatta bisect`: starts a bisection, follows it and prints its probes and its answer.
+//! `regatta bisect`: starts a bisection, follows it and prints its trials and its answer.
 
 mod revisions;
 mod table;

@@ -36,7 +36,7 @@ pub(super) async fn freeze_between(
     let catalog = EngineCatalog::new(places::cache()?);
     let mut revisions = Vec::new();
     if let Launch::Source(source) = &mut engine.launch {
-        // With no ref, freezing would pack a folder's uncommitted changes, which no probe builds.
+        // With no ref, freezing would pack a folder's uncommitted changes, which no trial builds.
         source.reference = Some("HEAD".to_owned());
     } else {
         revisions = versions(&catalog, engine, good, bad).await?;

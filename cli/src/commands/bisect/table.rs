@@ -1,8 +1,8 @@
-//! Draws a bisection's probes as a table, with its answer below it.
+//! Draws a bisection's trials as a table, with its answer below it.
 
 use regatta_shared::{
     base::text::{self, counted},
-    study::bisection::{Probe, Report},
+    study::bisection::{Report, Trial},
 };
 
 use crate::render::{Table, UNKNOWN, paragraph};
@@ -22,8 +22,8 @@ pub(super) fn draw(report: &Report) -> String {
         report.bad.name()
     );
     let mut page =
-        paragraph("", &title) + &paragraph("", &ends) + "\n" + &probes(&report.probes) + "\n";
-    page.extend(reasons(&report.probes));
+        paragraph("", &title) + &paragraph("", &ends) + "\n" + &trials(&report.trials) + "\n";
+    page.extend(reasons(&report.trials));
     page +=
         &paragraph(&format!("{}: ", report.outcome.as_str().replace('_', " ")), &report.summary);
     page += &suspects(report);
@@ -31,31 +31,31 @@ pub(super) fn draw(report: &Report) -> String {
     page
 }
 
-fn probes(probes: &[Probe]) -> String {
+fn trials(trials: &[Trial]) -> String {
     let mut table = Table::new("<<<<>><");
     table.row(["run", "purpose", "candidate", "against", "rounds", "speed (95%)", "finding"]);
-    for probe in probes {
-        let speed = probe.interval.map_or(UNKNOWN.to_owned(), |speed| {
+    for trial in trials {
+        let speed = trial.interval.map_or(UNKNOWN.to_owned(), |speed| {
             format!("{:.3}x ({:.3} to {:.3})", speed.estimate, speed.low, speed.high)
         });
         table.row([
-            probe.run.clone(),
-            probe.purpose.to_string(),
-            probe.candidate.clone(),
-            probe.baseline.clone(),
-            probe.rounds.to_string(),
+            trial.run.clone(),
+            trial.purpose.to_string(),
+            trial.candidate.clone(),
+            trial.baseline.clone(),
+            trial.rounds.to_string(),
             speed,
-            probe.finding.as_str().replace('_', " "),
+            trial.finding.as_str().replace('_', " "),
         ]);
     }
     table.draw()
 }
 
-/// Why probes failed or stayed unclear. A probe that was tried again needs no reason.
-fn reasons(probes: &[Probe]) -> impl Iterator<Item = String> {
+/// Why trials failed or stayed unclear. A trial that was tried again needs no reason.
+fn reasons(trials: &[Trial]) -> impl Iterator<Item = String> {
     let is_same_question =
-        |a: &Probe, b: &Probe| a.purpose == b.purpose && a.candidate == b.candidate;
-    probes.chunk_by(is_same_question).filter_map(|tries| {
+        |a: &Trial, b: &Trial| a.purpose == b.purpose && a.candidate == b.candidate;
+    trials.chunk_by(is_same_question).filter_map(|tries| {
         let last = tries.last()?;
         let reason = text::shorten(last.reason.as_ref()?, MAX_REASON_CHARS);
         Some(paragraph(&format!("run {}: ", last.run), &reason))

@@ -10,6 +10,8 @@ use regatta_shared::{
 /// Freezing refuses to make more prompts than these from each source.
 const MAX_BUILTIN_PROMPTS: u32 = 65_536;
 const MAX_CANONICAL_PROMPTS: u32 = 100;
+/// The built-in sessions never run out, but each one makes the artifact larger.
+const MAX_BUILTIN_SESSIONS: u32 = 2_048;
 
 /// The number of requests, or of a conversation's sessions, that the plan had before it was adjusted.
 pub(super) struct PlannedEntries {
@@ -31,6 +33,7 @@ pub(super) fn raise_to_highest_load(
     let available = match &workload.listing {
         None => return Ok(None),
         Some(_) if parameters.unit == LoadUnit::Speed => return Ok(None),
+        Some(Listing::Builtin) if workloads[0].sessions().is_some() => MAX_BUILTIN_SESSIONS,
         Some(Listing::Builtin) => MAX_BUILTIN_PROMPTS,
         Some(Listing::Canonical(_)) => MAX_CANONICAL_PROMPTS,
         Some(Listing::Repeated(prompt)) => (limits::PROMPTS_BYTES / prompt.len()) as u32,

@@ -1,25 +1,25 @@
 //! Bisection: finds the first slow version or commit of an engine on one machine.
 //!
-//! Every run is a probe: two revisions in interleaved rounds, so that no verdict depends on how the
-//! machine behaved at another time. The first probe checks that the ends differ. The next ones
+//! Every run is a trial: two revisions in interleaved rounds, so that no verdict depends on how the
+//! machine behaved at another time. The first trial checks that the ends differ. The next ones
 //! compare a revision in the middle with the good end. The last compares the two revisions that are
 //! left, on fresh rounds, because one wrong verdict on the way would lead to a wrong answer.
 
 mod narrowing;
-mod probe;
 mod report;
 mod revision;
 mod start;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use serde::{Deserialize, Serialize};
 
-use self::{narrowing::Narrowing, probe::Question};
+use self::{narrowing::Narrowing, trial::Question};
 pub use self::{
-    probe::{Finding, Probe, Purpose},
     report::{Outcome, Report, Slowdown},
     revision::Revision,
+    trial::{Finding, Purpose, Trial},
 };
 use super::{Abort, Evidence, NewRun, PairVerdict, Step, Study};
 use crate::{base::text::Invalid, spec::run::RunSpec};
@@ -31,7 +31,7 @@ const MAX_BACKTRACKS: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bisection {
     pub report: Report,
-    /// The spec of every probe, with one engine whose build is still to be chosen.
+    /// The spec of every trial, with one engine whose build is still to be chosen.
     spec: RunSpec,
     /// From the good end to the bad end.
     revisions: Vec<Revision>,
@@ -47,16 +47,16 @@ impl Study for Bisection {
             return Ok(Step::Done(None));
         }
         let [baseline, candidate] = &evidence.jobs[..] else {
-            return Err(Invalid::new("a probe does not have exactly two jobs"));
+            return Err(Invalid::new("a trial does not have exactly two jobs"));
         };
         let sides = [&baseline.result, &candidate.result];
         let pairs = self.question.pairs(sides, self.report.metric, self.report.margin)?;
         if verdicts.len() != pairs.len() {
             return Ok(Step::Compare(pairs));
         }
-        let probe = self.question.read(&self.revisions, sides, verdicts);
-        let question = self.question.again(&probe, sides).or_else(|| self.conclude(&probe));
-        self.report.probes.push(probe);
+        let trial = self.question.read(&self.revisions, sides, verdicts);
+        let question = self.question.again(&trial, sides).or_else(|| self.conclude(&trial));
+        self.report.trials.push(trial);
         Ok(match question {
             Some(question) => {
                 self.question = question;
@@ -92,19 +92,19 @@ impl Study for Bisection {
 impl Bisection {
     pub const KIND: &str = "bisection";
 
-    /// Acts on the last probe of a question. Returns the next question, or ends the bisection.
-    fn conclude(&mut self, probe: &Probe) -> Option<Question> {
-        match (self.question.purpose, probe.finding) {
-            (Purpose::Ends, Finding::Slow) => self.narrowing.confirm_ends(probe.speed?),
+    /// Acts on the last trial of a question. Returns the next question, or ends the bisection.
+    fn conclude(&mut self, trial: &Trial) -> Option<Question> {
+        match (self.question.purpose, trial.finding) {
+            (Purpose::Ends, Finding::Slow) => self.narrowing.confirm_ends(trial.speed?),
             (Purpose::Ends, _) => {
-                self.report.end_without_slowdown(probe);
+                self.report.end_without_slowdown(trial);
                 return None;
             }
             (_, Finding::BaselineFailed) | (Purpose::Confirmation, Finding::Failed) => {
-                self.give_up(Outcome::Failed, &probe.describe_failure());
+                self.give_up(Outcome::Failed, &trial.describe_failure());
                 return None;
             }
-            (Purpose::Confirmation, Finding::Slow) => return self.accept(probe),
+            (Purpose::Confirmation, Finding::Slow) => return self.accept(trial),
             (Purpose::Confirmation, _) if self.narrowing.backtracks < MAX_BACKTRACKS => {
                 self.narrowing.backtrack();
             }
@@ -121,7 +121,7 @@ impl Bisection {
         }
         // If nothing between the ends could be placed, the ends have been confirmed already.
         if self.question.purpose == Purpose::Ends {
-            return self.accept(probe);
+            return self.accept(trial);
         }
         let (fast, slow) = self.narrowing.bracket();
         Some(Question::new(Purpose::Confirmation, fast, slow, rounds))
@@ -129,7 +129,7 @@ impl Bisection {
 
     /// Records a confirmed slowdown. If the revision before it was a little slow already, the search
     /// starts again with that revision as its bad end.
-    fn accept(&mut self, confirmation: &Probe) -> Option<Question> {
+    fn accept(&mut self, confirmation: &Trial) -> Option<Question> {
         let (fast, slow) = self.narrowing.bracket();
         self.report.add_slowdown(&self.revisions[fast..=slow], confirmation);
         if !self.narrowing.is_slightly_slow(fast) {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::probe::Finding;
+use super::trial::Finding;
 
 /// A long stretch of revisions that do not build would otherwise be tried one by one.
 const MAX_FAILED: usize = 24;
@@ -47,7 +47,7 @@ impl Narrowing {
         self.findings.get(&revision) == Some(&Finding::SlightlySlow)
     }
 
-    /// Forgets the findings at both sides of the bracket. After a wrong finding, every later probe
+    /// Forgets the findings at both sides of the bracket. After a wrong finding, every later trial
     /// moves towards it, so it ends up as one of the two.
     pub(super) fn backtrack(&mut self) {
         let (fast, slow) = self.bracket();

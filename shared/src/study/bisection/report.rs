@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    probe::{Finding, Probe},
     revision::Revision,
+    trial::{Finding, Trial},
 };
 use crate::{
     base::{
@@ -34,7 +34,7 @@ pub struct Report {
     pub first_slow: Option<Revision>,
     pub slowdowns: Vec<Slowdown>,
     pub notes: Vec<String>,
-    pub probes: Vec<Probe>,
+    pub trials: Vec<Trial>,
 }
 
 /// `bisection_service.proto` documents each field.
@@ -60,7 +60,7 @@ keyword! {
 
 impl Report {
     /// `bracket` reaches from a fast revision to a slow one, which `confirmation` compared.
-    pub(super) fn add_slowdown(&mut self, bracket: &[Revision], confirmation: &Probe) {
+    pub(super) fn add_slowdown(&mut self, bracket: &[Revision], confirmation: &Trial) {
         self.slowdowns.insert(0, Slowdown::new(bracket, confirmation.interval));
     }
 
@@ -105,13 +105,13 @@ impl Report {
         }
     }
 
-    /// Ends after a probe that did not show its bad end to be slower.
-    pub(super) fn end_without_slowdown(&mut self, ends: &Probe) {
+    /// Ends after a trial that did not show its bad end to be slower.
+    pub(super) fn end_without_slowdown(&mut self, ends: &Trial) {
         // The search for an earlier slowdown has found none.
         if !self.slowdowns.is_empty() {
             return self.end_with_slowdowns();
         }
-        let Probe { baseline, candidate, .. } = ends;
+        let Trial { baseline, candidate, .. } = ends;
         let speed = describe_speed(candidate, ends.interval, baseline);
         (self.outcome, self.summary) = match ends.finding {
             Finding::Fast => (Outcome::NotSlower, format!("there is nothing to find: {speed}")),
@@ -138,9 +138,9 @@ impl Report {
     fn why_range(&self, slowdown: &Slowdown) -> Vec<String> {
         let suspects = Vec::from_iter(slowdown.suspects.iter().map(Revision::name));
         let with_finding = |finding: Finding| {
-            let last_probe = |name: &str| self.probes.iter().rfind(|probe| probe.candidate == name);
+            let last_trial = |name: &str| self.trials.iter().rfind(|trial| trial.candidate == name);
             let has_finding =
-                |name: &&str| last_probe(name).is_some_and(|probe| probe.finding == finding);
+                |name: &&str| last_trial(name).is_some_and(|trial| trial.finding == finding);
             Vec::from_iter(suspects.iter().copied().filter(has_finding)).join(", ")
         };
         let causes = [
@@ -156,7 +156,7 @@ impl Report {
 
     /// Says so if the bad end is slower than all the slowdowns together can explain.
     fn unexplained_rest(&self) -> Option<String> {
-        let ends = self.probes.iter().find(|probe| probe.finding == Finding::Slow)?.interval?;
+        let ends = self.trials.iter().find(|trial| trial.finding == Finding::Slow)?.interval?;
         let lowest_speeds = self.slowdowns.iter().map(|slowdown| Some(slowdown.speed?.low));
         let explained: f64 = lowest_speeds.product::<Option<f64>>()?;
         let last = self.slowdowns.last()?.suspects.last().filter(|last| **last != self.bad)?;

@@ -1,13 +1,13 @@
-//! Checks that a spec can be bisected, and makes the first probe.
+//! Checks that a spec can be bisected, and makes the first trial.
 
 use std::collections::BTreeSet;
 
 use super::{
     Bisection,
     narrowing::Narrowing,
-    probe::{Purpose, Question},
     report::{Outcome, Report},
     revision::Revision,
+    trial::{Purpose, Question},
 };
 use crate::{
     base::text::Invalid,
@@ -76,7 +76,7 @@ impl Bisection {
             first_slow: None,
             slowdowns: Vec::new(),
             notes: Vec::new(),
-            probes: Vec::new(),
+            trials: Vec::new(),
         };
         // An even number of rounds (A B, B A) lets drift affect both sides equally.
         spec.rounds = spec.rounds.next_multiple_of(2);
@@ -137,7 +137,7 @@ fn usable(
     Ok(usable)
 }
 
-/// Refuses at once what would only make the first probe fail.
+/// Refuses at once what would only make the first trial fail.
 fn check_jobs(spec: &RunSpec, agent: &Agent) -> Result<(), Invalid> {
     let jobs = jobs::expand(spec, &[agent])?;
     if jobs.len() != 2 {

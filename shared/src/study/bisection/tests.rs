@@ -88,7 +88,7 @@ fn bisect(count: usize, mut speed: impl FnMut(usize) -> Option<f64>) -> Report {
         start(RunSpec { rounds: 3, ..fixtures::spec() }, revisions(count)).unwrap();
     let mut next = Some(first);
     while let Some(run) = next {
-        assert!(bisection.report.probes.len() < 100, "the bisection does not end");
+        assert!(bisection.report.trials.len() < 100, "the bisection does not end");
         next = advance(&mut bisection, &measure(&run.spec, &mut speed));
     }
     assert_ne!(bisection.report.outcome, Outcome::Running);
@@ -110,10 +110,10 @@ fn any_one_of_16_is_found_in_at_most_6_runs() {
     for culprit in 1..16 {
         let report = bisect(16, |revision| Some(slow_from(culprit, revision)));
         assert_eq!((report.outcome, suspects(&report)), (Outcome::Found, vec![culprit]));
-        assert_eq!(report.probes.last().unwrap().purpose, Purpose::Confirmation);
-        assert!(report.probes.len() <= 6 && report.notes.is_empty(), "{report:?}");
+        assert_eq!(report.trials.last().unwrap().purpose, Purpose::Confirmation);
+        assert!(report.trials.len() <= 6 && report.notes.is_empty(), "{report:?}");
     }
-    assert_eq!(bisect(2, |revision| Some(slow_from(1, revision))).probes.len(), 1);
+    assert_eq!(bisect(2, |revision| Some(slow_from(1, revision))).trials.len(), 1);
 }
 
 #[test]
@@ -143,14 +143,14 @@ fn a_long_stretch_that_does_not_build_is_not_tried_one_by_one() {
     let builds = |revision: usize| !(300..700).contains(&revision);
     let report = bisect(1_000, |revision| builds(revision).then(|| slow_from(500, revision)));
     assert_eq!(suspects(&report), Vec::from_iter(300..=700));
-    assert!(report.probes.len() < 40, "{}", report.probes.len());
+    assert!(report.trials.len() < 40, "{}", report.trials.len());
 }
 
 #[test]
 fn ends_that_do_not_differ_or_do_not_build_end_the_bisection_at_once() {
     let outcome = |bad_end: Option<f64>| {
         let report = bisect(16, |revision| if revision == 15 { bad_end } else { Some(100.0) });
-        assert_eq!(report.probes.len(), 1);
+        assert_eq!(report.trials.len(), 1);
         (report.outcome, report.summary)
     };
     assert_eq!(outcome(Some(100.0)).0, Outcome::NotSlower);
@@ -245,7 +245,7 @@ fn simulate(slowdown: f64, deviation: f64) -> (f64, f64) {
             Outcome::Found | Outcome::Range => wrong += 1,
             _ => {}
         }
-        rounds += report.probes.iter().map(|probe| probe.rounds).sum::<u32>();
+        rounds += report.trials.iter().map(|trial| trial.rounds).sum::<u32>();
     }
     println!(
         "slowdown {slowdown}, noise {deviation}: of {SIMULATED}, {found} are found, {ranges} are in \

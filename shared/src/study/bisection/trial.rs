@@ -31,7 +31,7 @@ const SLOW_SHARE_OF_WIDE_MARGIN: f64 = 2.0 / 3.0;
 
 /// `bisection_service.proto` documents each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Probe {
+pub struct Trial {
     pub purpose: Purpose,
     pub run: String,
     pub baseline: String,
@@ -53,7 +53,7 @@ keyword! {
 }
 
 keyword! {
-    /// What a probe says about its candidate.
+    /// What a trial says about its candidate.
     pub enum Finding {
         Fast = "fast",
         /// Slower than the good end, but by too little to be the slowdown that is being sought.
@@ -67,7 +67,7 @@ keyword! {
     }
 }
 
-/// The two revisions of a probe, as positions from the good end, and how often they have been tried.
+/// The two revisions of a trial, as positions from the good end, and how often they have been tried.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Question {
     pub(super) purpose: Purpose,
@@ -79,7 +79,7 @@ pub(super) struct Question {
     wide_margin: Option<f64>,
 }
 
-impl Probe {
+impl Trial {
     pub(super) fn describe_failure(&self) -> String {
         let failed = match self.finding {
             Finding::BaselineFailed => &self.baseline,
@@ -129,7 +129,7 @@ impl Question {
         revisions: &[Revision],
         [baseline, candidate]: [&JobResult; 2],
         verdicts: &[PairVerdict],
-    ) -> Probe {
+    ) -> Trial {
         let comparison = verdicts.first().map(|verdict| &verdict.comparison);
         let wide = verdicts.get(1).map(|verdict| verdict.comparison.verdict);
         let failure = |side: &JobResult| side.reason.clone().or(side.void.clone());
@@ -143,7 +143,7 @@ impl Question {
                 finding => (finding, None),
             },
         };
-        Probe {
+        Trial {
             purpose: self.purpose,
             run: candidate.run.clone(),
             baseline: revisions[self.baseline].name().to_owned(),
@@ -171,12 +171,12 @@ impl Question {
         }
     }
 
-    /// The same question for a new run, if `probe` left it open and another try may settle it.
-    pub(super) fn again(self, probe: &Probe, sides: [&JobResult; 2]) -> Option<Self> {
+    /// The same question for a new run, if `trial` left it open and another try may settle it.
+    pub(super) fn again(self, trial: &Trial, sides: [&JobResult; 2]) -> Option<Self> {
         let is_compile_error =
-            probe.reason.as_ref().is_some_and(|why| why.contains(DOES_NOT_BUILD));
+            trial.reason.as_ref().is_some_and(|why| why.contains(DOES_NOT_BUILD));
         let was_disturbed = sides.iter().any(|side| side.disturbance().is_some());
-        let (max_tries, rounds) = match probe.finding {
+        let (max_tries, rounds) = match trial.finding {
             // More rounds are only more chances to be disturbed.
             Finding::Unclear if was_disturbed => (MAX_TRIES, self.rounds),
             Finding::Unclear => (MAX_TRIES, (2 * self.rounds).min(*limits::ROUNDS.end())),
