@@ -234,7 +234,7 @@ mod tests {
         fn quoted_text_is_one_code_span(text in "[`<>&@a \n\u{1b}]{0,12}") {
             let quoted = for_chat(&text);
             prop_assert!(quoted.matches('`').count() == 2 && quoted.len() > 2);
-            prop_assert!(!quoted.contains(['<', '>', '\n', '\u{1b}']) && !quoted.contains("@a"));
+            prop_assert!(!quoted.contains(['<', '>', '\n', '\x1b']) && !quoted.contains("@a"));
         }
     }
 }
