@@ -90,13 +90,13 @@ impl IdealCache {
     /// An agent without a tokenizer knows only how many bytes are shared. The server has counted
     /// the session's last prompt, so only the shared bytes after that prompt need an estimate.
     pub(super) fn tokens_of(&mut self, sample: &Sample) -> Option<u32> {
-        if sample.ideal_cached_tokens.is_some() {
-            return sample.ideal_cached_tokens;
-        }
-        let shared_bytes = sample.shared_bytes?.min(sample.prompt_bytes);
         let prompt = Size { bytes: sample.prompt_bytes, tokens: request::input_tokens(sample)? };
         let previous =
             sample.session.and_then(|session| self.latest_by_session.insert(session, prompt));
+        if sample.ideal_cached_tokens.is_some() {
+            return sample.ideal_cached_tokens;
+        }
+        let shared_bytes = sample.shared_bytes?.min(prompt.bytes);
         let counted =
             previous.filter(|previous| previous.bytes <= shared_bytes).unwrap_or_default();
 

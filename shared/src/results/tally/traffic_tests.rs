@@ -91,7 +91,8 @@ fn without_a_tokenizer_the_ideal_comes_from_the_turn_before_and_from_bytes() {
     };
     let mut ideal = IdealCache::default();
     for (sample, expected) in [
-        (by_bytes(0, 1, 130, 400, 0), 0),
+        // With live history, the agent can count only the first turn.
+        (Sample { ideal_cached_tokens: Some(0), ..by_bytes(0, 1, 130, 400, 0) }, 0),
         // A scripted turn shares exactly the prompt before it.
         (by_bytes(0, 2, 300, 1_000, 400), 130),
         // A live reply of 200 bytes is half of what this turn adds.
