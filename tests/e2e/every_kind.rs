@@ -83,7 +83,7 @@ fn check(case: Case) {
 fn assert_exports(user: &User, case: &Case) {
     let export = |flags: &str| user.run(&format!("export latest {flags}")).exits(0).stdout;
     assert_has(export("--format csv"), case.default_metric);
-    assert_eq!(export("--format csv --requests").lines().count() as u64, 1 + 4 * case.requests);
+    assert_eq!(export("--format csv-requests").lines().count() as u64, 1 + 4 * case.requests);
     for format in ["md", "html"] {
         assert_has(export(&format!("--format {format}")), "other");
     }
@@ -119,6 +119,7 @@ fn a_trace_works_with_every_command() {
         default_metric: "latency_ms",
         refusal: NOT_SINGLE_PROMPTS,
     });
+    assert_eq!(capacity_steps(workload, " --ttft-ms 600000").len(), 2);
 }
 
 #[test]
