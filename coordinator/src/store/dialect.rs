@@ -26,7 +26,10 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("prices", include_str!("../../migrations/0011_prices.sql")),
     ("housekeeping", include_str!("../../migrations/0013_housekeeping.sql")),
     ("job names", include_str!("../../migrations/0014_job_names.sql")),
+    ("views", include_str!("../../migrations/0015_views.sql")),
 ];
+/// In a migration that is written once for each database, this line ends the part for PostgreSQL.
+const SQLITE_PART: &str = "\n-- On SQLite\n";
 pub(super) const SQLITE_FILE: &str = "regatta.db";
 const DRIVERS: &[AnyDriver] = &[postgres::DRIVER, sqlx::sqlite::any::DRIVER];
 
@@ -79,7 +82,8 @@ pub(super) async fn connect(
     install_drivers();
     match url {
         Some(url) => {
-            let pool = postgres::connect(url, migrator(), notifications.clone()).await;
+            let pool =
+                postgres::connect(url, migrator(Dialect::Postgres), notifications.clone()).await;
             Ok((Dialect::Postgres, pool.context("cannot use the database; check --database-url")?))
         }
         None => {
@@ -113,7 +117,7 @@ async fn sqlite(file: &Path) -> anyhow::Result<AnyPool> {
         })
         .connect(&sqlite_url(file, "mode=rwc")?)
         .await?;
-    let migrated = migrator().run(&pool).await;
+    let migrated = migrator(Dialect::Sqlite).run(&pool).await;
     migrated.context("its schema cannot be brought up to this version of Regatta")?;
     Ok(pool)
 }
@@ -123,8 +127,13 @@ pub(super) fn sqlite_url(file: &Path, options: &str) -> anyhow::Result<String> {
     Ok(format!("sqlite://{}?{options}", address.path()))
 }
 
-fn migrator() -> Migrator {
+fn migrator(dialect: Dialect) -> Migrator {
     let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
+        let (for_postgres, for_sqlite) = sql.split_once(SQLITE_PART).unwrap_or((sql, sql));
+        let sql = match dialect {
+            Dialect::Postgres => for_postgres,
+            Dialect::Sqlite => for_sqlite,
+        };
         Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
     });
     Migrator::with_migrations(migrations.collect())
