@@ -76,6 +76,18 @@ mod tests {
     }
 
     #[test]
+    fn real_failures_get_their_cause_and_a_fix() {
+        let failures = include_str!("../../../../tests/captures/vllm/startup-failures.txt");
+        let logs = failures.split("$ vllm").skip(1);
+        let errors = Vec::from_iter(logs.map(|log| with_fix(failure_cause(log, parse_error))));
+        let [too_long, no_room] = &errors[..] else { panic!("{errors:?}") };
+        assert!(too_long.starts_with("User-specified max_model_len (99999)"), "{too_long}");
+        assert!(too_long.contains("; lower `context`"), "{too_long}");
+        assert!(no_room.starts_with("ValueError: To serve at least one request"), "{no_room}");
+        assert!(no_room.ends_with("`kv_cache_mib`"), "{no_room}");
+    }
+
+    #[test]
     fn the_cause_is_the_first_exception_that_was_not_survived() {
         for (log, cause) in [
             (
