@@ -9,8 +9,9 @@ use crate::spec::{
 /// llama.cpp rounds a slot's context up to a multiple of this number, so Regatta does the same for
 /// every engine.
 pub const CONTEXT_STEP: u64 = 256;
-/// The most slots that an open loop gets by default, since an open loop has no fixed concurrency.
-const MAX_OPEN_LOOP_SLOTS: u32 = 32;
+/// The most slots that an open loop gets by default, since it has no fixed concurrency. Batches of
+/// texts raise the number of slots no further either.
+const MAX_DEFAULT_SLOTS: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slots {
@@ -23,8 +24,11 @@ impl Slots {
     /// `needed_tokens` sizes a slot unless the settings give a `context`.
     pub fn new(settings: &Settings, workload: &Workload, needed_tokens: u32) -> Self {
         let is_open = workload.arrival.kind() != ArrivalKind::Closed;
-        let streams = workload.streams().min(if is_open { MAX_OPEN_LOOP_SLOTS } else { u32::MAX });
-        let count = Setting::Parallel.number_in(settings).unwrap_or(streams.into()).max(1);
+        let streams = workload.streams().min(if is_open { MAX_DEFAULT_SLOTS } else { u32::MAX });
+        // Each text of a batch takes a slot.
+        let texts = streams.saturating_mul(workload.batch_size().unwrap_or(1));
+        let default = texts.min(MAX_DEFAULT_SLOTS).max(streams);
+        let count = Setting::Parallel.number_in(settings).unwrap_or(default.into()).max(1);
         let configured =
             Setting::Context.number_in(settings).map(|context| context.div_ceil(count));
         Self {
@@ -81,7 +85,7 @@ pub(crate) fn model_limit_advice(max_context: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{fixtures, spec::settings::Value};
+    use crate::{fixtures, spec::{settings::Value, workload::{Batches, Prompts}}};
 
     fn settings(all: &[(Setting, u64)]) -> Settings {
         all.iter().map(|(key, number)| (*key, Value::Number(*number))).collect()
@@ -97,6 +101,16 @@ mod tests {
         ] {
             assert_eq!(Slots::new(&settings(given), &workload, 300), Slots { count, tokens });
         }
+    }
+
+    #[test]
+    fn each_text_of_a_batch_gets_a_slot_up_to_a_limit() {
+        let count = |concurrency, size| {
+            let prompts = Prompts::Embeddings(Batches { size, tokens: Some(16), artifact: None });
+            let workload = Workload { concurrency, requests: 99, prompts, ..fixtures::workload() };
+            Slots::new(&Settings::new(), &workload, 16).count
+        };
+        assert_eq!([count(2, 4), count(2, 64), count(48, 4)], [8, 32, 48]);
     }
 
     #[test]
