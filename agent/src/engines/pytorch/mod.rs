@@ -178,6 +178,14 @@ pub(super) fn slots(round: &Round) -> Slots {
     Slots { tokens: (slots.tokens + CONTEXT_STEP).min(limit.unwrap_or(u64::MAX)), ..slots }
 }
 
+/// Whether the round sends tools to the chat endpoint, which needs a parser for the model's calls,
+/// and the plan's `args` name none.
+pub(super) fn lacks_tool_parser(round: &Round) -> bool {
+    let workload = &round.workload;
+    let is_parsed = workload.uses_tools() && (workload.info().graded || workload.has_images());
+    is_parsed && arguments::flag_names(&round.engine.args).all(|flag| flag != "--tool-call-parser")
+}
+
 /// The flag and the value for each of these settings that the plan gives.
 pub(super) fn flags_for(settings: &Settings, flags: &[(Setting, &str)]) -> Vec<String> {
     let given =

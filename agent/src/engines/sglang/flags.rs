@@ -4,7 +4,7 @@ use regatta_shared::spec::{
     settings::{Setting, Settings},
     slots::Slots,
     speculation::Speculation,
-    workload::{Cache, Workload},
+    workload::Workload,
 };
 
 use super::reserved::RULES;
@@ -34,8 +34,11 @@ pub(super) fn for_server(
     let mut flags = args!["serve", "--model-path", models.model.display()];
     flags.extend(args!["--served-model-name", MODEL_NAME]);
     flags.extend(args!["--max-running-requests", slots.count, "--context-length", slots.tokens]);
-    if workload.cache == Cache::Cold {
+    if !workload.cache.is_on() {
         flags.extend(args!["--disable-radix-cache"]);
+    }
+    if !workload.info().generates() {
+        flags.extend(args!["--is-embedding"]);
     }
     // The model's generation_config.json could add a penalty.
     flags.extend(args!["--sampling-defaults", "openai", "--random-seed", workload.seed]);

@@ -10,6 +10,7 @@ use regatta_shared::spec::{
     engine_kind::{BuildInfo, EngineKind, PrivateKind, Registry},
     settings::Setting,
     speculation::Speculation,
+    workload::Workload,
 };
 use serde_json::{Value as Json, json};
 
@@ -88,13 +89,12 @@ impl Adapter for Sglang {
         if Setting::Eager.flag_in(settings) == Some(true) {
             arguments.extend(flags::for_eager(self.version(context).await?.as_deref()));
         }
+        if pytorch::lacks_tool_parser(round) {
+            arguments.extend(args!["--tool-call-parser", "auto"]);
+        }
         let startup = Startup {
             arguments,
-            variables: vec![
-                ("SGLANG_HOST_IP", "127.0.0.1".to_owned()),
-                // Otherwise a stop waits for the requests of a round that was cancelled.
-                ("SGLANG_FORCE_SHUTDOWN", "1".to_owned()),
-            ],
+            variables: variables(&round.workload),
             cache_variables: &["SGLANG_CACHE_DIR"],
             health_paths: &["/ready", "/health"],
         };
@@ -118,6 +118,18 @@ impl Adapter for Sglang {
         let extra_fields = method.map(|_| json!({"return_spec_tokens_details": true}));
         Ok(server.ready(context, facts, extra_fields.unwrap_or_default()))
     }
+}
+
+fn variables(workload: &Workload) -> Vec<(&'static str, String)> {
+    let mut variables = vec![
+        ("SGLANG_HOST_IP", "127.0.0.1".to_owned()),
+        // Otherwise a stop waits for the requests of a round that was cancelled.
+        ("SGLANG_FORCE_SHUTDOWN", "1".to_owned()),
+    ];
+    if workload.has_images() && !workload.cache.is_on() {
+        variables.push(("SGLANG_VLM_CACHE_SIZE_MB", "0".to_owned()));
+    }
+    variables
 }
 
 impl Sglang {

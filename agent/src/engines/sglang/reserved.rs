@@ -46,12 +46,12 @@ const RESERVED: &Reserved = &[
     ),
     (
         "--disable-radix-cache --hicache-storage-* --enable-lmcache --enable-flexkv \
-         --speculative-ngram-external-*",
+         --speculative-ngram-external-* SGLANG_VLM_CACHE_SIZE_MB",
         CACHE,
     ),
     (
         "--sampling-defaults --preferred-sampling-params --random-seed --allow-auto-truncate \
-         --completion-template",
+         --completion-template --is-embedding",
         WORK,
     ),
     (

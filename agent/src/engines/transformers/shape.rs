@@ -28,12 +28,15 @@ fn of_config(whole: &Json) -> Shape {
     let config = whole.get("text_config").unwrap_or(whole);
     let number = |key: &str| config[key].as_u64().filter(|number| *number > 0);
     let (key_values, value_values) = cached_values(config).unzip();
+    // RoBERTa's positions start at 2.
+    let is_roberta = config["model_type"].as_str().is_some_and(|name| name.ends_with("roberta"));
+    let unused_positions = if is_roberta { 2 } else { 0 };
     Shape {
         layers: number("num_hidden_layers"),
         key_values,
         value_values,
         sliding_window: number("sliding_window").filter(|_| config["use_sliding_window"] != false),
-        max_context: number("max_position_embeddings"),
+        max_context: number("max_position_embeddings").and_then(|positions| positions.checked_sub(unused_positions)),
         ..Shape::default()
     }
 }

@@ -49,7 +49,6 @@ ROUTES = {
     "/v1/models": lambda _: {"data": [{"meta": {"n_ctx_train": int(context)}}]},
     "/apply-template": apply_template,
     "/tokenize": tokenize,
-    "/detokenize": lambda request: {"content": tokenizer.decode(request["tokens"])},
 }
 
 

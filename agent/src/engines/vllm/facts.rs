@@ -70,7 +70,9 @@ fn facts(log: &str, metrics: &str, slots: u64, file_bytes: Option<u64>) -> Engin
     let weights = gib_after(log, "Model loading took").map(on_all).or(file_bytes);
     let kv_cache = fixed_bytes
         .or_else(|| gib_after(log, "Available KV cache memory:"))
-        .or_else(|| gib_after(log, "Auto set ("));
+        .or_else(|| gib_after(log, "Auto set ("))
+        // A model that only encodes has no KV cache, whatever size was asked for.
+        .filter(|_| settings.contains_key(&Setting::KvCacheTokens));
     let buffers = [("weights", weights), ("kv_cache", kv_cache.map(on_all))];
     EngineFacts {
         device: value("device_config").map(str::to_uppercase),

@@ -4,7 +4,7 @@ use regatta_shared::spec::{
     settings::{Setting, Settings, Value},
     slots::Slots,
     speculation::Speculation,
-    workload::Cache,
+    workload::Workload,
 };
 use serde_json::json;
 
@@ -39,11 +39,17 @@ pub(super) fn for_server(
     models: &Models,
     settings: &Settings,
     slots: Slots,
-    cache: Cache,
+    workload: &Workload,
 ) -> Vec<String> {
     let mut flags = args!["serve", models.model.display(), "--served-model-name", MODEL_NAME];
     flags.extend(args!["--max-num-seqs", slots.count, "--max-model-len", slots.tokens]);
-    flags.push(switch("enable-prefix-caching", cache != Cache::Cold));
+    flags.push(switch("enable-prefix-caching", workload.cache.is_on()));
+    if workload.has_images() && !workload.cache.is_on() {
+        flags.extend(args!["--mm-processor-cache-gb", 0]);
+    }
+    if !workload.info().generates() {
+        flags.extend(args!["--runner", "pooling"]);
+    }
     // The model's generation_config.json could add a penalty, or cap the length of replies.
     flags.extend(args!["--generation-config", "vllm", "--enable-prompt-tokens-details"]);
     // A line for each request would push the start of a failure out of the log.
@@ -113,14 +119,16 @@ fn switch(name: &str, is_on: bool) -> String {
 
 #[cfg(test)]
 mod tests {
+    use regatta_shared::fixtures;
+
     use super::*;
 
     /// The flags that follow those which every server gets.
     fn line(settings: serde_json::Value, draft: Option<&str>) -> String {
         let models = Models { model: "/m".into(), draft: draft.map(Into::into) };
         let settings = serde_json::from_value(settings).unwrap();
-        let flags = for_server(&models, &settings, Slots { count: 4, tokens: 512 }, Cache::Cold);
-        let line = flags.join(" ");
+        let slots = Slots { count: 4, tokens: 512 };
+        let line = for_server(&models, &settings, slots, &fixtures::workload()).join(" ");
         let (common, rest) = line.split_once("--disable-uvicorn-access-log ").unwrap();
         assert!(common.contains("--max-num-seqs 4 --max-model-len 512 --no-enable-prefix-caching"));
         rest.to_owned()

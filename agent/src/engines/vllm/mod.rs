@@ -82,11 +82,16 @@ impl Adapter for Vllm {
     async fn start(&self, context: StartContext<'_>) -> anyhow::Result<Ready> {
         let StartContext { workspace, round, .. } = context;
         let settings = &round.engine.settings;
+        ensure!(
+            !pytorch::lacks_tool_parser(round),
+            "vLLM finds tool calls only with a parser for the model; name one, as in args = \
+             [\"--enable-auto-tool-choice\", \"--tool-call-parser\", \"hermes\"]"
+        );
         let models = Models::stage(context).await?;
         let slots = pytorch::slots(round);
         let weights_bytes = round.weights.as_ref().and_then(|weights| weights.shape);
         let weights_bytes = weights_bytes.map(|shape| shape.weights_bytes);
-        let mut arguments = flags::for_server(&models, settings, slots, round.workload.cache);
+        let mut arguments = flags::for_server(&models, settings, slots, &round.workload);
         if let Some(size) = KvCacheSize::in_ram(context) {
             let gpu_bytes = workspace.gpus().first().and_then(|gpu| gpu.memory_bytes);
             arguments.extend(flags::for_ram(size, weights_bytes.unwrap_or(0), gpu_bytes));

@@ -48,8 +48,8 @@ const RESERVED: &Reserved = &[
          --default-mm-loras --omni VLLM_USE_MODELSCOPE",
         MODEL,
     ),
-    ("--enable-prefix-caching", CACHE),
-    ("--generation-config --override-generation-config --logits-processors", WORK),
+    ("--enable-prefix-caching --mm-processor-cache-gb", CACHE),
+    ("--generation-config --override-generation-config --logits-processors --runner", WORK),
     (
         "--disable-log-stats --enable-prompt-tokens-details --logging-config --log-config-file \
          VLLM_LOGGING_* VLLM_CONFIGURE_LOGGING",
