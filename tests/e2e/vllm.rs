@@ -76,7 +76,10 @@ fn real_vllm_gets_llama_cpp_s_input_tokens_and_reuses_a_conversation_s_prefix() 
         let question = format!("Boat {number} sailed to the harbour at dawn. ").repeat(16);
         [message("user", question), message("assistant", "It was a long trip.".into())]
     };
-    user.write("chat.jsonl", json!({"messages": Vec::from_iter((1..=3).flat_map(turn))}).to_string());
+    user.write(
+        "chat.jsonl",
+        json!({"messages": Vec::from_iter((1..=3).flat_map(turn))}).to_string(),
+    );
     let rest = format!(
         "{VLLM}\n[[engine]]\nkind = 'llama-cpp'\n[[workload]]\nkind = 'conversation'\n\
          dataset = 'chat.jsonl'\nmax_tokens = 4"

@@ -85,7 +85,13 @@ pub(crate) fn model_limit_advice(max_context: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{fixtures, spec::{settings::Value, workload::{Batches, Prompts}}};
+    use crate::{
+        fixtures,
+        spec::{
+            settings::Value,
+            workload::{Batches, Prompts},
+        },
+    };
 
     fn settings(all: &[(Setting, u64)]) -> Settings {
         all.iter().map(|(key, number)| (*key, Value::Number(*number))).collect()

@@ -36,7 +36,8 @@ fn of_config(whole: &Json) -> Shape {
         key_values,
         value_values,
         sliding_window: number("sliding_window").filter(|_| config["use_sliding_window"] != false),
-        max_context: number("max_position_embeddings").and_then(|positions| positions.checked_sub(unused_positions)),
+        max_context: number("max_position_embeddings")
+            .and_then(|positions| positions.checked_sub(unused_positions)),
         ..Shape::default()
     }
 }
