@@ -17,6 +17,7 @@ pub(crate) const ALL: &[Shipped] = shipped!(
     "quickstart",
     "hardware",
     "serving",
+    "servers",
     "llama-bench",
     "spot-check",
     "on-device",

@@ -112,6 +112,8 @@ impl Job {
     pub fn warnings(&self, spec: &RunSpec) -> Vec<Warning> {
         let loads_safetensors = self.engine.abilities.format == Some(Format::Safetensors);
         let quantize = spec.models[self.model].quantize.as_ref().filter(|_| loads_safetensors);
+        // A 16-bit GGUF is the like of safetensors that are not quantised.
+        let quantize = quantize.filter(|quantize| !quantize.ends_with("F16"));
         let unquantized = quantize.map(|quantize| {
             Warning::new(
                 Code::Unquantized,
