@@ -8,7 +8,7 @@ use std::{
 
 use regatta_shared::{
     base::digest::Digest,
-    spec::model::{Format, ModelFile, ModelSource, is_safetensors_part, split_parts},
+    spec::model::{Format, ModelFile, ModelSource, is_safetensors_part, part_name, split_parts},
 };
 
 use crate::{cache::Cache, progress::Reporter};
@@ -32,8 +32,9 @@ impl LocalModel {
 
         let mut files = Vec::new();
         let mut artifacts = Vec::new();
-        for name in names {
-            let path = folder.join(&name);
+        for relative_path in names {
+            let path = folder.join(&relative_path);
+            let name = part_name(&relative_path);
             let metadata =
                 path.metadata().map_err(|error| io::Error::other(format!("{name}: {error}")))?;
             if !metadata.is_file() {
@@ -67,6 +68,9 @@ fn safetensors_parts(folder: &Path) -> io::Result<Vec<String>> {
     let entries = Path::new(".").join(folder).read_dir()?.flatten();
     let mut names: Vec<_> =
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let nested = names.iter().map(|name| format!("{name}/config.json"));
+    let nested: Vec<_> = nested.filter(|path| folder.join(path).is_file()).collect();
+    names.extend(nested);
     names.retain(|name| is_safetensors_part(name));
     names.sort();
     if !names.iter().any(|name| Format::of_file(name) == Some(Format::Safetensors)) {

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use regatta_shared::{
     base::{digest::Digest, text::Invalid},
     plan::{Located, PlanError, PlannedModel, Reference},
     spec::{
         engine::Engine,
-        model::{Format, Model, ModelFile, ModelSource, split_parts},
+        model::{Format, Model, ModelFile, ModelSource, PROJECTOR_PREFIX, split_parts},
     },
 };
 use url::Url;
@@ -56,9 +56,34 @@ impl Freezer<'_> {
                 }
             }
         }
+        if let Some(projector) = &planned.projector {
+            let Some(gguf) = sources.iter_mut().find(|source| source.format == Format::Gguf) else {
+                bail!(projector.error("a projector goes with a ready-made GGUF in `source`"));
+            };
+            let file = self.resolve_projector(&projector.value).await;
+            gguf.files.push(file.map_err(|error| locate_error(projector, error))?);
+        }
         let model = Model { name: planned.name, sources, quantize };
         self.check_loadable(&model, &planned.sources, engines).await?;
         Ok(model)
+    }
+
+    async fn resolve_projector(&mut self, reference: &Reference) -> anyhow::Result<ModelFile> {
+        let names_a_file = match reference {
+            Reference::Hub(hub) => hub.file.is_some(),
+            Reference::Library(_) => false,
+            Reference::Path(_) | Reference::Url(_) => true,
+        };
+        let not_one_file = || Invalid::new("`projector` must name one GGUF file, such as mmproj-F16.gguf");
+        ensure!(names_a_file, not_one_file());
+        let source = self.resolve_source(reference, None).await?;
+        let (Format::Gguf, [file]) = (source.format, &source.files[..]) else { bail!(not_one_file()) };
+        let mut file = file.clone();
+        if !file.name.starts_with(PROJECTOR_PREFIX) {
+            file.name = format!("{PROJECTOR_PREFIX}-{}", file.name);
+        }
+        file.check()?;
+        Ok(file)
     }
 
     async fn resolve_source(

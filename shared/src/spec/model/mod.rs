@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     conversion::{CONVERTER_VERSION, conversion_obstacle},
     host::{HUB, ModelHost},
-    parts::{PROJECTOR_PREFIX, is_safetensors_part, split_parts},
+    parts::{PROJECTOR_PREFIX, is_safetensors_part, part_name, part_path, split_parts},
     quantization::quantization,
 };
 pub(crate) use self::{host::OLLAMA_LIBRARY, quantization::quantization_in};
@@ -88,7 +88,7 @@ impl Model {
 impl ModelSource {
     /// Identifies the conversion of these files to `quantize`, so that its output can be reused.
     pub fn conversion_key(&self, quantize: &str) -> Digest {
-        let files = self.files.iter().map(|file| format!("{} {}\n", file.name, file.cache_key()));
+        let files = hashed(&self.files).map(|file| format!("{} {}\n", file.name, file.cache_key()));
         Digest::of(format!("conversion 1 {quantize}\n{}", files.collect::<String>()))
     }
 
@@ -143,12 +143,16 @@ impl Weights {
     /// in order.
     pub fn sha256(&self) -> Option<String> {
         let parts: Option<Vec<_>> =
-            self.files.iter().map(|file| Some(file.digest?.hex())).collect();
+            hashed(&self.files).map(|file| Some(file.digest?.hex())).collect();
         match parts?.as_slice() {
             [only] => Some(only.clone()),
             parts => Some(Digest::of(parts.concat()).hex()),
         }
     }
+}
+
+fn hashed(files: &[ModelFile]) -> impl Iterator<Item = &ModelFile> {
+    files.iter().filter(|file| parts::is_hashed(&file.name))
 }
 
 impl Format {

@@ -17,6 +17,39 @@ pub fn split_parts(name: &str) -> Vec<String> {
     parts().unwrap_or_else(|| vec![name.to_owned()])
 }
 
+/// Files that release 0.1 did not fetch. Hashes leave them out, so that a model keeps its hash.
+const LATER_FILES: [&str; 6] = [
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+    "hf_quant_config.json",
+    "modules.json",
+];
+/// An embedding model says how it pools in `N_Pooling/config.json`. A model's files have plain
+/// names, so that one is named `N_Pooling.config.json`.
+const POOLING_PATH_END: &str = "_Pooling/config.json";
+const POOLING_NAME_END: &str = "_Pooling.config.json";
+
+/// The plain name for the part of a safetensors model at `path`.
+pub fn part_name(path: &str) -> String {
+    path.replace(POOLING_PATH_END, POOLING_NAME_END)
+}
+
+/// Where in a model's folder the file with this plain name belongs.
+pub fn part_path(name: &str) -> String {
+    if is_numbered(name, POOLING_NAME_END) { name.replace(POOLING_NAME_END, POOLING_PATH_END) } else { name.to_owned() }
+}
+
+pub(super) fn is_hashed(name: &str) -> bool {
+    !LATER_FILES.contains(&name) && !is_numbered(name, POOLING_NAME_END)
+}
+
+/// Whether `text` is digits and then `end`.
+fn is_numbered(text: &str, end: &str) -> bool {
+    text.strip_suffix(end).is_some_and(|number| number.parse::<u8>().is_ok())
+}
+
 /// Whether a safetensors model needs this file. Code files are never included.
 pub fn is_safetensors_part(name: &str) -> bool {
     const METADATA_FILES: [&str; 9] = [
@@ -31,12 +64,22 @@ pub fn is_safetensors_part(name: &str) -> bool {
         "model.safetensors.index.json",
     ];
     METADATA_FILES.contains(&name)
+        || LATER_FILES.contains(&name)
+        || is_numbered(name, POOLING_PATH_END)
         || (name.starts_with("model") && name.ends_with(".safetensors") && !name.contains('/'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_embedding_model_keeps_its_pooling_under_a_plain_name() {
+        let path = "1_Pooling/config.json";
+        assert!(is_safetensors_part(path) && !is_safetensors_part("../1_Pooling/config.json"));
+        assert!(!part_name(path).contains('/') && !is_hashed(&part_name(path)));
+        assert_eq!(part_path(&part_name(path)), path);
+    }
 
     #[test]
     fn any_part_names_the_whole_split_model() {
