@@ -8,7 +8,7 @@ use crate::{
     spec::{
         grade::Grader,
         workload::{
-            Arrival, ArrivalKind, Batches, Cache, Conversations, Dataset, GoodputLimits, Graded,
+            Arrival, ArrivalKind, Batches, Cache, Conversations, GoodputLimits, Graded,
             History, Kind, Prompts, Sampling, Timeouts, Trace, Workload,
             dataset::{BuiltinSessions, TraceOptions},
             gsm8k,
@@ -87,17 +87,6 @@ impl PlannedWorkload {
     /// The workload as the plan gives it. What depends on a file is still a placeholder.
     pub fn unfrozen(&self) -> &Workload {
         &self.workload
-    }
-
-    /// Completes the workload. `listed` is the digest of the prompts artifact and the number of
-    /// its lines, or `None` if the prompts are generated.
-    pub fn freeze(self, listed: Option<(Digest, u32)>, dataset: Option<Dataset>) -> Workload {
-        let Some((digest, entries)) = listed else { return self.workload };
-        let mut workload = Workload { dataset, ..self.workload.with_entries(entries) };
-        if let Some(artifact) = workload.prompts.artifact_mut() {
-            *artifact = digest;
-        }
-        workload
     }
 }
 

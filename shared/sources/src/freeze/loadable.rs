@@ -3,34 +3,21 @@
 //! Only a known obstacle refuses a model. If the model's description cannot be read here, the run
 //! goes ahead, because its agents may have a route or a token that this machine lacks.
 
-use std::{
-    fs::File,
-    io::{BufReader, Read as _},
-    path::PathBuf,
-};
-
-use anyhow::Context as _;
 use regatta_shared::{
-    base::{digest::Digest, url::parse_url, version::VERSION},
+    base::{digest::Digest, version::VERSION},
     plan::{Located, PlanError, Reference},
     spec::{
         engine::{Engine, Launch},
-        gguf::{HeaderError, ollama_layout},
+        gguf::ollama_layout,
         model::{Format, Model, ModelFile, ModelSource, conversion_obstacle},
     },
 };
 
-use super::Freezer;
-use crate::{blocking, download::FileStart};
+use super::{Freezer, header::CONFIG};
 
 /// The engine that renders the prompts of every GGUF model, whichever engines the plan has.
 const RENDERER: &str = "llama-cpp";
-const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
-const MAX_CONFIG_BYTES: usize = 4 << 20;
-/// A header is read in steps that double, from this size to four times the largest known header.
-const FIRST_HEADER_BYTES: usize = 1 << 20;
-const MAX_HEADER_BYTES: usize = 64 << 20;
 const READY_MADE: &str = "name a ready-made GGUF of it, as hf://OWNER/REPO/FILE.gguf";
 
 impl Freezer<'_> {
@@ -94,8 +81,10 @@ impl Freezer<'_> {
         }
         self.progress.phase(format!("reading the start of {}", file.name));
         let outcome = match format {
-            Format::Safetensors => self.read_config(file).await,
-            _ => self.read_layout(file).await,
+            Format::Safetensors => {
+                self.read_config(file).await.map(|config| conversion_obstacle(&config))
+            }
+            _ => self.read_header(file, |start| ollama_layout(start)).await,
         };
         self.progress.clear();
         match outcome {
@@ -113,48 +102,6 @@ impl Freezer<'_> {
                 None
             }
         }
-    }
-
-    async fn read_config(&self, file: &ModelFile) -> anyhow::Result<Option<String>> {
-        let mut bytes = Vec::new();
-        if let Some(path) = self.local_copy(file).await {
-            File::open(path)?.take(MAX_CONFIG_BYTES as u64).read_to_end(&mut bytes)?;
-        } else {
-            let mut start = self.open_start(file, MAX_CONFIG_BYTES).await?;
-            bytes.extend_from_slice(start.first(MAX_CONFIG_BYTES).await?);
-        }
-        // Python writes `Infinity` and `NaN`, which Ollama accepts although they are not JSON.
-        let text = String::from_utf8_lossy(&bytes).replace("Infinity", "0").replace("NaN", "0");
-        Ok(conversion_obstacle(&serde_json::from_str(&text).context("it is not JSON")?))
-    }
-
-    /// A damaged header shows no layout. The agent that prepares the model reports the damage.
-    async fn read_layout(&self, file: &ModelFile) -> anyhow::Result<Option<String>> {
-        if let Some(path) = self.local_copy(file).await {
-            let reader = BufReader::new(File::open(path)?);
-            return Ok(blocking(move || ollama_layout(reader)).await.unwrap_or_default());
-        }
-        let mut start = self.open_start(file, MAX_HEADER_BYTES).await?;
-        let mut length = FIRST_HEADER_BYTES;
-        loop {
-            let bytes = start.first(length).await?.to_vec();
-            let may_have_more = bytes.len() == length;
-            match blocking(move || ollama_layout(&bytes[..])).await {
-                Err(HeaderError::Truncated) if may_have_more => length *= 2,
-                outcome => return Ok(outcome.unwrap_or_default()),
-            }
-        }
-    }
-
-    async fn local_copy(&self, file: &ModelFile) -> Option<PathBuf> {
-        let digest = file.digest?;
-        let cache = self.cache.clone();
-        blocking(move || cache.find(digest)).await
-    }
-
-    async fn open_start(&self, file: &ModelFile, max_bytes: usize) -> anyhow::Result<FileStart> {
-        let url = parse_url(file.url.as_deref().context("the file has changed")?)?;
-        FileStart::open(&self.hub, self.progress, &url, max_bytes).await
     }
 
     /// Whether the engine is a llama.cpp other than the default one, which may load more files.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::digest::Digest,
-    spec::grade::{Answer, Grade, Grader, Reply, number},
+    spec::grade::number,
 };
 
 /// The 1,319 test problems.
@@ -38,10 +38,4 @@ impl Question {
     pub fn prompt(&self) -> String {
         format!("{}\n\n{}", self.question, number::INSTRUCTION)
     }
-}
-
-/// Grades a reply. `at_limit` means that the reply reached `max_tokens`.
-pub fn grade(reply: &str, answer: f64, at_limit: bool) -> Grade {
-    let reply = Reply { text: reply, tool_calls: &[], at_limit };
-    Answer::new(Grader::Number, answer.to_string()).grade(reply)
 }

@@ -2,7 +2,7 @@
 
 use crate::spec::{
     grade::Grader,
-    workload::{kind::Kind, prompts::History},
+    workload::{kind::Kind, prompts::{History, Prompts}},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +32,21 @@ impl From<Kind> for Extract {
 }
 
 impl Extract {
+    /// What the artifact of these prompts is made from.
+    pub fn for_prompts(prompts: Prompts) -> Self {
+        match prompts {
+            Prompts::Conversations(conversations) => Self::Sessions(SessionOptions {
+                history: conversations.history,
+                max_turns: conversations.max_turns,
+                keeps_pauses: conversations.think_seconds.is_none(),
+            }),
+            Prompts::Graded(graded) => Self::Questions(graded.grader),
+            Prompts::Embeddings(batches) => Self::Embeddings(batches.size),
+            Prompts::Reranks(batches) => Self::Reranks(batches.size),
+            other => other.kind().into(),
+        }
+    }
+
     pub(super) fn kind(self) -> Kind {
         match self {
             Self::Prompts => Kind::Serving,
