@@ -1,5 +1,7 @@
 //! `regatta bench`: builds a plan from a target and a few flags, and runs the plan.
 
+mod workload;
+
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
@@ -17,37 +19,17 @@ use regatta_shared::{
 };
 use toml::{Table, Value};
 
+use self::workload::Workload;
 use super::run::Submission;
 use crate::{plan_text::PlanText, render};
-
-/// Three rounds of this length, with starting and warming up, take about a minute.
-const SECONDS_PER_ROUND: u32 = 15;
-/// On a slow machine one request can outlast the time cap. It gets this long to finish.
-const GRACE_SECONDS: u32 = 600;
 
 #[derive(clap::Args)]
 #[command(after_help = examples())]
 pub(super) struct Args {
     #[arg(help = target_help())]
     target: String,
-    /// Send this text, in place of generated prompts
-    #[arg(long, conflicts_with_all = ["dataset", "prompt_tokens"])]
-    prompt: Option<String>,
-    /// Send the prompts of this data set: a file, a URL or a Hub reference
-    #[arg(long, value_name = "FILE", conflicts_with = "prompt_tokens")]
-    dataset: Option<String>,
-    /// The length of generated prompts
-    #[arg(long, default_value_t = 256, value_name = "N")]
-    prompt_tokens: u32,
-    /// The length of replies; with --prompt or --dataset, their limit
-    #[arg(long, default_value_t = 64, value_name = "N", alias = "max-tokens")]
-    output_tokens: u32,
-    /// Requests in flight at once. Give several, with commas, to measure each
-    #[arg(long, default_value = "1", value_delimiter = ',', value_name = "N")]
-    concurrency: Vec<u32>,
-    /// Requests per round. By default 4 per stream
-    #[arg(long, value_name = "N")]
-    requests: Option<u32>,
+    #[command(flatten)]
+    workload: Workload,
     /// Repeats, each on a freshly started engine. `auto` repeats until the answer is clear
     #[arg(long, default_value = "3", value_name = "N", value_parser = rounds_value)]
     rounds: Value,
@@ -59,6 +41,9 @@ pub(super) struct Args {
     /// The GGUF type to convert safetensors to, or to pick from a repository [default: Q8_0]
     #[arg(long, value_name = "TYPE")]
     quantize: Option<String>,
+    /// The GGUF file that lets the model read images
+    #[arg(long, value_name = "FILE", alias = "mmproj")]
+    projector: Option<String>,
     /// A name, label or probed fact. Repeat it for more. By default all that are online
     #[arg(long = "agent", alias = "agents", value_name = "SELECTOR")]
     agents: Vec<String>,
@@ -98,7 +83,7 @@ impl Args {
         let (model, default_engine, url) = match Target::new(&self.target)? {
             Target::Source(source) => {
                 let kind = engine_for_file(&source)?;
-                (self.file_model(source), kind, None)
+                (self.file_model(source)?, kind, None)
             }
             Target::ModelName(name) => {
                 let (kind, url) = engine_for_model_name()?;
@@ -124,11 +109,11 @@ impl Args {
             ("agents", (!self.agents.is_empty()).then(|| self.agents.clone().into())),
             ("model", Some(vec![model].into())),
             ("engine", Some(kinds.iter().map(engine).collect::<Vec<_>>().into())),
-            ("workload", Some(vec![self.workload()?].into())),
+            ("workload", Some(vec![self.workload.section()?].into())),
         ]))
     }
 
-    fn file_model(&self, source: String) -> Table {
+    fn file_model(&self, source: String) -> anyhow::Result<Table> {
         let lower_case = source.to_lowercase();
         let names_a_file = [Format::Gguf, Format::LiteRtLm]
             .iter()
@@ -141,11 +126,13 @@ impl Args {
             Path::new(&source).is_file() || names_a_file || is_in_library || all_load_safetensors;
         let quantize = self.quantize.clone().or((!is_usable).then(|| "Q8_0".to_owned()));
         let name = self.model.clone().map(Into::into);
-        table([
+        let projector = self.projector.as_deref().map(located).transpose()?;
+        Ok(table([
             ("name", name),
             ("source", Some(source.into())),
             ("quantize", quantize.map(Into::into)),
-        ])
+            ("projector", projector.map(Into::into)),
+        ]))
     }
 
     async fn served_model(
@@ -172,40 +159,6 @@ impl Args {
             Invalid(format!("choose a model with --model; the server lists {listed}"))
         })?;
         Ok((kind, base, name))
-    }
-
-    fn workload(&self) -> anyhow::Result<Table> {
-        let resolve = |path: &String| {
-            if path.contains("://") { Ok(path.clone()) } else { absolute(Path::new(path)) }
-        };
-        let dataset = self.dataset.as_ref().map(resolve).transpose()?;
-        let is_fixed = dataset.is_none() && self.prompt.is_none();
-        let streams = self.concurrency.iter().max().copied().unwrap_or(1);
-        // A data set may be shorter than any count chosen here.
-        let requests = self.requests.or(dataset.is_none().then(|| streams.saturating_mul(4)));
-        let concurrency = match self.concurrency[..] {
-            [one] => one.into(),
-            _ => self.concurrency.clone().into(),
-        };
-        Ok(table([
-            ("kind", Some(if is_fixed { "fixed" } else { "serving" }.into())),
-            ("prompt", self.prompt.clone().map(Into::into)),
-            ("dataset", dataset.map(Into::into)),
-            ("prompt_tokens", is_fixed.then(|| self.prompt_tokens.into())),
-            (
-                if is_fixed { "output_tokens" } else { "max_tokens" },
-                Some(self.output_tokens.into()),
-            ),
-            ("concurrency", Some(concurrency)),
-            ("requests", requests.map(Into::into)),
-            ("max_seconds", self.requests.is_none().then(|| SECONDS_PER_ROUND.into())),
-            (
-                "timeouts",
-                self.requests
-                    .is_none()
-                    .then(|| table([("grace_seconds", Some(GRACE_SECONDS.into()))]).into()),
-            ),
-        ]))
     }
 }
 
@@ -284,6 +237,8 @@ fn examples() -> String {
   regatta bench model.gguf --engine {engines}
   regatta bench hf://ggml-org/SmolLM3-3B-GGUF/SmolLM3-Q4_K_M.gguf
   regatta bench http://127.0.0.1:8000/v1 --concurrency 32
+  regatta bench model.gguf --conversation coding-agent
+  regatta bench model.gguf --depth 0,2048,8192
   regatta bench llama3.2 --prompt \"Why is the sky blue?\""
     )
 }
@@ -304,6 +259,11 @@ fn engine_help() -> String {
     };
     let engines: Vec<_> = catalog().into_iter().map(describe).collect();
     format!("One of {}. Repeat the flag to compare engines", engines.join(", "))
+}
+
+/// A URL or a Hub reference as it is, and a path made absolute.
+fn located(place: &str) -> anyhow::Result<String> {
+    if place.contains("://") { Ok(place.to_owned()) } else { absolute(Path::new(place)) }
 }
 
 /// A saved plan can be anywhere, so its paths must not depend on where it is.
