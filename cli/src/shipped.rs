@@ -23,6 +23,15 @@ pub(crate) const ALL: &[Shipped] = shipped!(
     "on-device",
     "sweep",
     "speculation",
+    "chat",
+    "coding-agent",
+    "trace",
+    "shared-prefix",
+    "depth",
+    "images",
+    "embedding",
+    "rerank",
+    "questions",
     "pull-request",
     "localmaxxing"
 );

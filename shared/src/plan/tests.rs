@@ -37,7 +37,7 @@ fn parse(text: &str) -> Result<Plan, PlanError> {
 }
 
 fn workloads(text: &str) -> Vec<Workload> {
-    parse(text).unwrap().workloads.into_iter().map(|planned| planned.freeze(None, None)).collect()
+    parse(text).unwrap().workloads.iter().map(|planned| planned.unfrozen().clone()).collect()
 }
 
 #[test]

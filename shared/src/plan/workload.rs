@@ -8,8 +8,8 @@ use crate::{
     spec::{
         grade::Grader,
         workload::{
-            Arrival, ArrivalKind, Batches, Cache, Conversations, GoodputLimits, Graded,
-            History, Kind, Prompts, Sampling, Timeouts, Trace, Workload,
+            Arrival, ArrivalKind, Batches, Cache, Conversations, GoodputLimits, Graded, History,
+            Kind, Prompts, Sampling, Timeouts, Trace, Workload,
             dataset::{BuiltinSessions, TraceOptions},
             gsm8k,
         },

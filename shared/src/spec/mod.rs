@@ -9,7 +9,7 @@ pub mod grade;
 pub mod image;
 pub mod model;
 mod random;
-mod reply;
+pub mod reply;
 pub mod rounds;
 pub mod run;
 pub mod settings;

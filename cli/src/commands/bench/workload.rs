@@ -91,7 +91,8 @@ impl Workload {
             .or((kind == Kind::Fixed).then(|| DEFAULT_PROMPT_TOKENS.saturating_add(prefix_tokens)));
         // A question needs room for its answer, and a trace has lengths of its own.
         let keeps_own_limit = matches!(kind, Kind::Accuracy | Kind::Trace) || !info.generates();
-        let output_tokens = self.output_tokens.or((!keeps_own_limit).then_some(DEFAULT_OUTPUT_TOKENS));
+        let output_tokens =
+            self.output_tokens.or((!keeps_own_limit).then_some(DEFAULT_OUTPUT_TOKENS));
         let concurrency = sweep(&self.concurrency).or((kind != Kind::Trace).then(|| 1.into()));
         let is_capped = self.requests.is_none() && info.is_load_test();
         Ok(table([
@@ -99,15 +100,24 @@ impl Workload {
             ("prompt", self.prompt.clone().map(Into::into)),
             ("dataset", dataset.map(Into::into)),
             ("prompt_tokens", prompt_tokens.map(Into::into)),
-            (if kind == Kind::Fixed { "output_tokens" } else { "max_tokens" }, output_tokens.map(Into::into)),
+            (
+                if kind == Kind::Fixed { "output_tokens" } else { "max_tokens" },
+                output_tokens.map(Into::into),
+            ),
             ("prefix_tokens", sweep(&self.prefix_tokens)),
             ("depth", sweep(&self.depth)),
             ("images", self.images.map(Into::into)),
             ("batch_size", sweep(&self.embedding).or(sweep(&self.rerank))),
             ("concurrency", concurrency),
-            (if kind == Kind::Conversation { "sessions" } else { "requests" }, requests.map(Into::into)),
+            (
+                if kind == Kind::Conversation { "sessions" } else { "requests" },
+                requests.map(Into::into),
+            ),
             ("max_seconds", is_capped.then(|| SECONDS_PER_ROUND.into())),
-            ("timeouts", is_capped.then(|| table([("grace_seconds", Some(GRACE_SECONDS.into()))]).into())),
+            (
+                "timeouts",
+                is_capped.then(|| table([("grace_seconds", Some(GRACE_SECONDS.into()))]).into()),
+            ),
         ]))
     }
 

@@ -135,7 +135,8 @@ impl DatasetFile {
         wanted: Option<u32>,
         output: File,
     ) -> Result<TraceCounts, Invalid> {
-        let mut input = BufReader::new(File::open(&self.path).map_err(|error| self.unusable(error))?);
+        let mut input =
+            BufReader::new(File::open(&self.path).map_err(|error| self.unusable(error))?);
         if input.fill_buf().is_ok_and(|start| start.starts_with(parquet::SIGNATURE)) {
             return Err(self.unusable("it is Parquet, and a trace is JSON, JSON Lines or CSV"));
         }

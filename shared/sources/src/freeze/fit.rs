@@ -60,7 +60,9 @@ impl Frozen {
                 let shortfall = match workload.trace() {
                     None => slots::shortfall(&settings, workload, &lengths, None),
                     Some(_) if tightest.is_some_and(|(_, tokens)| *tokens <= slot_tokens) => None,
-                    Some(_) => self.trace_shortfall(workload, slot_tokens, "a slot of this `context`"),
+                    Some(_) => {
+                        self.trace_shortfall(workload, slot_tokens, "a slot of this `context`")
+                    }
                 };
                 let Some(shortfall) = shortfall else { continue };
                 let warning = format!("{caveat}{shortfall}");
@@ -110,7 +112,8 @@ impl Frozen {
     /// If some rows of a trace do not fit in `limit` tokens, says how many, and which scale fits.
     fn trace_shortfall(&self, workload: &Workload, limit: u64, holder: &str) -> Option<String> {
         let trace = workload.trace()?;
-        let unscaled = Workload { prompts: Prompts::Trace(Trace { scale: 1.0, ..trace }), ..workload.clone() };
+        let unscaled =
+            Workload { prompts: Prompts::Trace(Trace { scale: 1.0, ..trace }), ..workload.clone() };
         let mut too_long = 0;
         let mut highest_scale = f64::INFINITY;
         for request in self.requests(&unscaled) {
@@ -134,7 +137,11 @@ impl Frozen {
 
     fn requests(&self, workload: &Workload) -> impl Iterator<Item = PlannedRequest> + use<> {
         let open = |wanted: Digest| {
-            let (_, path) = self.files.iter().find(|(digest, _)| *digest == wanted).ok_or(io::ErrorKind::NotFound)?;
+            let (_, path) = self
+                .files
+                .iter()
+                .find(|(digest, _)| *digest == wanted)
+                .ok_or(io::ErrorKind::NotFound)?;
             io::Result::Ok(Box::new(BufReader::new(File::open(path)?)) as Artifact)
         };
         workload.measured(open).into_iter().flatten().map_while(Result::ok)

@@ -75,7 +75,11 @@ impl Freezer<'_> {
     }
 
     /// A damaged header gives nothing. The agent that prepares the model reports the damage.
-    pub(super) async fn read_header<T: Send + 'static>(&self, file: &ModelFile, read: ReadHeader<T>) -> anyhow::Result<Option<T>> {
+    pub(super) async fn read_header<T: Send + 'static>(
+        &self,
+        file: &ModelFile,
+        read: ReadHeader<T>,
+    ) -> anyhow::Result<Option<T>> {
         if let Some(path) = self.local_copy(file).await {
             let mut reader = BufReader::new(File::open(path)?);
             return Ok(blocking(move || read(&mut reader)).await.unwrap_or_default());

@@ -83,8 +83,9 @@ impl Freezer<'_> {
 impl ImageWriter {
     /// Adds a file, or the images of a folder in the order of their names.
     fn add_all(&mut self, path: &Path) -> Result<(), Invalid> {
-        let unusable =
-            |path: &Path, error: io::Error| Invalid(format!("cannot use {}: {error}", path.display()));
+        let unusable = |path: &Path, error: io::Error| {
+            Invalid(format!("cannot use {}: {error}", path.display()))
+        };
         let files = if path.is_dir() { images_in(path) } else { Ok(vec![path.to_owned()]) };
         for file in files.map_err(|error| unusable(path, error))? {
             if self.written < self.wanted {
@@ -127,7 +128,8 @@ fn images_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in folder.read_dir()? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
-        let is_image = name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension));
+        let is_image =
+            name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension));
         if is_image && !name.starts_with('.') {
             images.push(entry.path());
         }

@@ -4,8 +4,11 @@
 //! Freezing prints nothing. It reports progress through a [`Reporter`], and returns notices in
 //! [`Frozen`]. Model files and data sets are read on tokio's blocking threads.
 
+mod dataset;
 mod draft;
 mod fit;
+mod header;
+mod images;
 mod loadable;
 mod local_model;
 mod mode;
@@ -14,6 +17,7 @@ mod prompts;
 mod refresh;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod version;
 
 use std::path::PathBuf;
@@ -62,6 +66,8 @@ pub struct Frozen {
     pub files: Vec<(Digest, PathBuf)>,
     /// What the user should know, such as how many entries of a data set were skipped.
     pub notices: Vec<String>,
+    /// Each model's name and the most tokens that it holds. They are read only for a trace.
+    max_contexts: Vec<(String, u64)>,
     _scratch: TempDir,
 }
 
@@ -130,7 +136,20 @@ impl<'a> Freezer<'a> {
             plan: plan_text.to_owned(),
         };
         spec.check()?;
-        Ok(Frozen { spec, files: self.files, notices: self.notices, _scratch: self.scratch })
+        let mut max_contexts = Vec::new();
+        if spec.workloads.iter().any(|workload| workload.trace().is_some()) {
+            for model in &spec.models {
+                let tokens = self.find_max_context(model).await;
+                max_contexts.extend(tokens.map(|tokens| (model.name.clone(), tokens)));
+            }
+        }
+        Ok(Frozen {
+            spec,
+            files: self.files,
+            notices: self.notices,
+            max_contexts,
+            _scratch: self.scratch,
+        })
     }
 
     async fn list_repository(&mut self, reference: &HubReference) -> anyhow::Result<Listing> {

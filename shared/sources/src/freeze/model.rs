@@ -74,10 +74,13 @@ impl Freezer<'_> {
             Reference::Library(_) => false,
             Reference::Path(_) | Reference::Url(_) => true,
         };
-        let not_one_file = || Invalid::new("`projector` must name one GGUF file, such as mmproj-F16.gguf");
+        let not_one_file =
+            || Invalid::new("`projector` must name one GGUF file, such as mmproj-F16.gguf");
         ensure!(names_a_file, not_one_file());
         let source = self.resolve_source(reference, None).await?;
-        let (Format::Gguf, [file]) = (source.format, &source.files[..]) else { bail!(not_one_file()) };
+        let (Format::Gguf, [file]) = (source.format, &source.files[..]) else {
+            bail!(not_one_file())
+        };
         let mut file = file.clone();
         if !file.name.starts_with(PROJECTOR_PREFIX) {
             file.name = format!("{PROJECTOR_PREFIX}-{}", file.name);

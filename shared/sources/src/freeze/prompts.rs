@@ -36,7 +36,11 @@ impl Freezer<'_> {
             let artifact = NamedTempFile::new_in(&self.scratch)?;
             workload = self.list_prompts(&planned, listing, artifact.reopen()?).await?;
             let digest = self.add_artifact(artifact).await?;
-            workload.prompts.artifact_mut().into_iter().for_each(|placeholder| *placeholder = digest);
+            workload
+                .prompts
+                .artifact_mut()
+                .into_iter()
+                .for_each(|placeholder| *placeholder = digest);
         }
         if let Some(images) = workload.images.as_mut().filter(|images| images.given.is_some()) {
             let artifact = NamedTempFile::new_in(&self.scratch)?;
@@ -101,7 +105,9 @@ impl Freezer<'_> {
                 let reader = file.clone();
                 let read = move || {
                     let digest = if needs_digest { reader.digest()? } else { None };
-                    reader.copy_entries(extract, may_guess, count, &output).map(|copied| (digest, copied))
+                    reader
+                        .copy_entries(extract, may_guess, count, &output)
+                        .map(|copied| (digest, copied))
                 };
                 let (source_digest, (extracted, counts)) =
                     blocking(read).await.map_err(|error| place.error(error))?;
@@ -112,7 +118,11 @@ impl Freezer<'_> {
                     parts_left_out: Some(counts.parts_left_out),
                     ..Dataset::default()
                 });
-                workload = Workload { dataset, source_digest, ..with_counts(workload, extracted, &counts) };
+                workload = Workload {
+                    dataset,
+                    source_digest,
+                    ..with_counts(workload, extracted, &counts)
+                };
             }
         }
         Ok(workload)
@@ -159,11 +169,15 @@ impl Freezer<'_> {
         let (unit, lack) = match extract {
             Extract::Sessions(_) => ("session", "no turn to send".to_owned()),
             Extract::Embeddings(_) => ("request", "no text".to_owned()),
-            Extract::Reranks(size) => ("request", format!("no query or fewer than {size} documents")),
+            Extract::Reranks(size) => {
+                ("request", format!("no query or fewer than {size} documents"))
+            }
             Extract::Prompts | Extract::Questions(_) => ("prompt", "no prompt".to_owned()),
         };
         let lack = match counts.other_grader {
-            Some(grader) => format!("no number for an answer; to ask all, set grader = \"{grader}\""),
+            Some(grader) => {
+                format!("no number for an answer; to ask all, set grader = \"{grader}\"")
+            }
             None => lack,
         };
         let skipped = match skipped {
@@ -199,7 +213,8 @@ impl Freezer<'_> {
 /// Gives a workload what only its entries can tell.
 fn with_counts(workload: Workload, extract: Extract, counts: &Counts) -> Workload {
     let Counts { has_tools, has_images, .. } = *counts;
-    let mut workload = Workload { requests: counts.requests, ..workload.with_entries(counts.taken) };
+    let mut workload =
+        Workload { requests: counts.requests, ..workload.with_entries(counts.taken) };
     match (&mut workload.prompts, extract) {
         (Prompts::Conversations(conversations), _) => {
             conversations.has_tools = has_tools;

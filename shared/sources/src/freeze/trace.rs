@@ -22,7 +22,8 @@ impl Freezer<'_> {
         output: File,
     ) -> anyhow::Result<Workload> {
         let requests = &planned.requests;
-        let is_whole_file = planned.requests_by_default && requests.value == *limits::REQUESTS.end();
+        let is_whole_file =
+            planned.requests_by_default && requests.value == *limits::REQUESTS.end();
         let wanted = (!is_whole_file).then_some(requests.value);
         let options = planned.trace_options;
         let reader = file.clone();

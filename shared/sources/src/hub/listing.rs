@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail};
 use regatta_shared::{
     base::{digest::Digest, text::Invalid},
     plan::HubReference,
-    spec::model::{Format, ModelFile, ModelSource},
+    spec::model::{Format, ModelFile, ModelSource, part_name},
 };
 use reqwest::{Response, StatusCode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -146,7 +146,9 @@ impl Listing {
             select::model_files(&self.paths(), reference.file.as_deref(), quantize)?;
         let mut files = Vec::new();
         for path in &paths {
-            files.push(self.file(hub, reference, path)?);
+            let file = self.file(hub, reference, path)?;
+            let name = if format == Format::Safetensors { part_name(path) } else { file.name };
+            files.push(ModelFile { name, ..file });
         }
         // A safetensors model is the whole repository, so its origin names no file.
         let named_file = if format == Format::Safetensors { None } else { paths.first().cloned() };

@@ -98,6 +98,11 @@ impl Shape {
     }
 }
 
+/// The most tokens that a model holds. `start` needs to hold only the header.
+pub fn max_context(start: impl BufRead) -> Result<Option<u64>, HeaderError> {
+    Ok(Header::read_start(start)?.number("context_length").filter(|tokens| *tokens > 0))
+}
+
 /// How many key elements and how many value elements the KV cache stores for one token.
 fn cached_values(header: &Header) -> Option<(u64, u64)> {
     // In a hybrid model, only every nth layer has full attention.

@@ -38,7 +38,11 @@ pub fn part_name(path: &str) -> String {
 
 /// Where in a model's folder the file with this plain name belongs.
 pub fn part_path(name: &str) -> String {
-    if is_numbered(name, POOLING_NAME_END) { name.replace(POOLING_NAME_END, POOLING_PATH_END) } else { name.to_owned() }
+    if is_numbered(name, POOLING_NAME_END) {
+        name.replace(POOLING_NAME_END, POOLING_PATH_END)
+    } else {
+        name.to_owned()
+    }
 }
 
 pub(super) fn is_hashed(name: &str) -> bool {

@@ -3,10 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    base::digest::Digest,
-    spec::grade::number,
-};
+use crate::{base::digest::Digest, spec::grade::number};
 
 /// The 1,319 test problems.
 pub const URL: &str = "https://raw.githubusercontent.com/openai/grade-school-math/\

@@ -2,7 +2,10 @@
 
 use crate::spec::{
     grade::Grader,
-    workload::{kind::Kind, prompts::{History, Prompts}},
+    workload::{
+        kind::Kind,
+        prompts::{History, Prompts},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
