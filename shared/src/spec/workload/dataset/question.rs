@@ -145,13 +145,12 @@ impl Choices {
         let by_text = self.texts.iter().position(|choice| choice.trim() == text);
         let by_letter = by_letter.filter(|position| *position < count);
         let by_position = by_position.filter(|position| *position < count);
-        // A table's cell has no type, so its "2" may be a position or a choice that reads 2.
-        if answer.is_string()
-            && by_label.is_none()
-            && by_position.zip(by_text).is_some_and(|(a, b)| a != b)
-        {
+        // A table's "2" may be a position or a choice that reads 2, and "A" may be a blood group.
+        let by_place = by_letter.or(by_position.filter(|_| answer.is_string()));
+        if by_label.is_none() && by_place.zip(by_text).is_some_and(|(place, text)| place != text) {
             return Err(Invalid(format!(
-                "the answer {text} is both a position and the text of a choice; give its letter"
+                "the answer {text} names one choice and is the text of another; write its letter \
+                 in brackets, as in \"(B)\""
             )));
         }
         let position = by_label.or(by_letter).or(by_position).or(by_text);
