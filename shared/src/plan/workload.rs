@@ -412,3 +412,90 @@ fn timeouts(table: &Table<'_>, max_seconds: Option<f64>) -> Result<Timeouts, Pla
         )?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{fixtures::CATALOG, plan::Plan};
+
+    fn workloads(keys: &str) -> Result<Vec<Workload>, PlanError> {
+        let start = "[[model]]\nsource = 'm.gguf'\n[[engine]]\nkind = 'llama-cpp'\n[[workload]]";
+        let plan = Plan::parse(&format!("{start}\n{}", keys.replace("; ", "\n")), CATALOG)?;
+        Ok(plan.workloads.into_iter().map(|planned| planned.workload).collect())
+    }
+
+    #[test]
+    fn each_kind_is_described_with_its_keys() {
+        for (keys, description) in [
+            (
+                "kind = 'fixed'; prompt_tokens = { min = 400, max = 900 }; prefix_tokens = 300; \
+                 output_tokens = { mean = 128, stddev = 32 }; prefixes = 4; rate = 10; burstiness = 0.25",
+                "4 requests a round, 400 to 900 tokens in and 128 ± 32 out, with 4 shared prefixes \
+                 of 300, 10 a second (burstiness 0.25)",
+            ),
+            (
+                "kind = 'fixed'; depth = 2048",
+                "4 requests a round, 512 tokens in and 128 out at depth 2048, 1 at a time",
+            ),
+            (
+                "kind = 'serving'; image_size = '640x480'",
+                "32 requests a round, up to 256 tokens out, 1 image of 640x480 each, 1 at a time",
+            ),
+            (
+                "kind = 'rerank'; batch_size = 16; concurrency = 2",
+                "32 requests a round, each ranks 16 documents of 128 tokens, 2 at a time",
+            ),
+        ] {
+            assert_eq!(workloads(keys).unwrap()[0].describe(), description);
+        }
+    }
+
+    #[test]
+    fn keys_that_change_nothing_leave_the_first_release_s_digest() {
+        let plain = workloads("kind = 'fixed'; rate = 1").unwrap().remove(0).digest();
+        let keys = "kind = 'fixed'; rate = 1; burstiness = 1; images = 0; prefix_tokens = 0; \
+                    prompt_tokens = { min = 512, max = 512 }; depth = [0, 64]";
+        let [shallow, deep] = &workloads(keys).unwrap()[..] else { panic!("two depths") };
+        assert_eq!([shallow.digest(), deep.at_any_depth()], [plain; 2]);
+        assert_eq!([shallow.cache, deep.cache], [Cache::Cold, Cache::Shared]);
+    }
+
+    #[test]
+    fn every_key_of_the_work_changes_the_digest() {
+        for (keys, count) in [
+            ("kind = 'fixed'; rate = 1; burstiness = [0.5, 1]; prefix_tokens = [8, 9]; prefixes = [1, 2]", 8),
+            ("kind = 'fixed'; prompt_tokens = [{ min = 8, max = 9 }, { min = 8, max = 10 }]; depth = [1, 2]", 4),
+            ("kind = 'fixed'; images = [1, 2]; image_size = [64, '64x32']", 4),
+            ("kind = 'conversation'; history = ['scripted', 'live']; think_seconds = [0, 1, 'recorded']", 6),
+            ("kind = 'trace'; dataset = 'a'; speed = [1, 2]; scale = [1, 0.5]; cache = ['cold', 'warm']", 8),
+            ("kind = 'embedding'; batch_size = [1, 2]; prompt_tokens = [8, 9]", 4),
+        ] {
+            let digests: BTreeSet<_> = workloads(keys).unwrap().iter().map(Workload::digest).collect();
+            assert_eq!(digests.len(), count, "{keys}");
+        }
+    }
+
+    #[test]
+    fn keys_that_do_not_go_together_are_refused() {
+        for (keys, cause) in [
+            ("kind = 'fixed'; prompt_tokens = { min = 40, max = 90 }; prefix_tokens = 41", "at most 40"),
+            ("kind = 'fixed'; prompt_tokens = { min = 90, max = 40 }", "the `max` of `prompt_tokens`"),
+            ("kind = 'fixed'; output_tokens = { mean = 9 }", "`mean` and `stddev`"),
+            ("kind = 'fixed'; prefixes = 2", "needs `prefix_tokens`"),
+            ("kind = 'fixed'; depth = 9; cache = 'cold'", "cannot be cold"),
+            ("kind = 'fixed'; burstiness = 0.5", "needs a `rate`"),
+            ("kind = 'fixed'; images = 1; prefix_tokens = 9", "no prefix"),
+            ("kind = 'fixed'; image_size = 'big'", "looks like 512"),
+            ("kind = 'serving'; cache = 'shared'", "start alike"),
+            ("kind = 'serving'; dataset = 'builtin:chat'", "kind = \"conversation\""),
+            ("kind = 'conversation'; dataset = 'builtin:coding'", "did you mean `coding-agent`"),
+            ("kind = 'conversation'; requests = 4", "but `sessions`"),
+            ("kind = 'trace'", "needs a `dataset`"),
+            ("kind = 'accuracy'; grader = 'exact'", "needs a `dataset`"),
+            ("kind = 'embedding'; goodput = { ttft_ms = 9 }", "only `latency_ms`"),
+        ] {
+            let error = workloads(keys).unwrap_err();
+            assert!(error.message.contains(cause), "{keys}: {error}");
+        }
+    }
+}

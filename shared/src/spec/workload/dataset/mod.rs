@@ -16,6 +16,8 @@ mod messages;
 mod question;
 mod quotes;
 mod session;
+#[cfg(test)]
+mod session_tests;
 mod table;
 #[cfg(test)]
 mod tests;
