@@ -15,6 +15,7 @@ mod replay_engines;
 mod repository;
 mod results;
 mod sample_data;
+mod sample_totals;
 mod script;
 mod scripted;
 
@@ -87,3 +88,4 @@ mod verdicts;
 mod vllm;
 mod warnings;
 mod wording;
+mod workload_plans;

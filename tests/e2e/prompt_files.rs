@@ -107,7 +107,8 @@ fn a_run_says_how_much_of_a_conversation_it_leaves_out() {
 
     let run = user.run_plan(&plan(&server, "chat.jsonl")).exits(0);
     let note = run.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_has(note, "leaves out 3 parts from 1 of 1 prompt");
+    assert_has(&note, "leaves out 3 parts from 1 of 1 prompt");
+    assert_has(&note, "use kind = \"conversation\"");
     assert_eq!(run.result()["workload_spec"]["dataset"]["parts_left_out"], 3);
     assert_has(user.run("show --details").exits(0).stdout, "3 parts of its entries");
     assert_eq!(messages_sent(&server), [json!([{"role": "user", "content": "Hi"}])]);

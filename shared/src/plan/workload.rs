@@ -463,14 +463,27 @@ mod tests {
     #[test]
     fn every_key_of_the_work_changes_the_digest() {
         for (keys, count) in [
-            ("kind = 'fixed'; rate = 1; burstiness = [0.5, 1]; prefix_tokens = [8, 9]; prefixes = [1, 2]", 8),
-            ("kind = 'fixed'; prompt_tokens = [{ min = 8, max = 9 }, { min = 8, max = 10 }]; depth = [1, 2]", 4),
+            (
+                "kind = 'fixed'; rate = 1; burstiness = [0.5, 1]; prefix_tokens = [8, 9]; prefixes = [1, 2]",
+                8,
+            ),
+            (
+                "kind = 'fixed'; prompt_tokens = [{ min = 8, max = 9 }, { min = 8, max = 10 }]; depth = [1, 2]",
+                4,
+            ),
             ("kind = 'fixed'; images = [1, 2]; image_size = [64, '64x32']", 4),
-            ("kind = 'conversation'; history = ['scripted', 'live']; think_seconds = [0, 1, 'recorded']", 6),
-            ("kind = 'trace'; dataset = 'a'; speed = [1, 2]; scale = [1, 0.5]; cache = ['cold', 'warm']", 8),
+            (
+                "kind = 'conversation'; history = ['scripted', 'live']; think_seconds = [0, 1, 'recorded']",
+                6,
+            ),
+            (
+                "kind = 'trace'; dataset = 'a'; speed = [1, 2]; scale = [1, 0.5]; cache = ['cold', 'warm']",
+                8,
+            ),
             ("kind = 'embedding'; batch_size = [1, 2]; prompt_tokens = [8, 9]", 4),
         ] {
-            let digests: BTreeSet<_> = workloads(keys).unwrap().iter().map(Workload::digest).collect();
+            let digests: BTreeSet<_> =
+                workloads(keys).unwrap().iter().map(Workload::digest).collect();
             assert_eq!(digests.len(), count, "{keys}");
         }
     }
@@ -478,8 +491,14 @@ mod tests {
     #[test]
     fn keys_that_do_not_go_together_are_refused() {
         for (keys, cause) in [
-            ("kind = 'fixed'; prompt_tokens = { min = 40, max = 90 }; prefix_tokens = 41", "at most 40"),
-            ("kind = 'fixed'; prompt_tokens = { min = 90, max = 40 }", "the `max` of `prompt_tokens`"),
+            (
+                "kind = 'fixed'; prompt_tokens = { min = 40, max = 90 }; prefix_tokens = 41",
+                "at most 40",
+            ),
+            (
+                "kind = 'fixed'; prompt_tokens = { min = 90, max = 40 }",
+                "the `max` of `prompt_tokens`",
+            ),
             ("kind = 'fixed'; output_tokens = { mean = 9 }", "`mean` and `stddev`"),
             ("kind = 'fixed'; prefixes = 2", "needs `prefix_tokens`"),
             ("kind = 'fixed'; depth = 9; cache = 'cold'", "cannot be cold"),

@@ -22,7 +22,13 @@ use crate::{
 fn sessions(history: History, max_turns: Option<u32>, think_seconds: Option<f64>) -> Prompts {
     let artifact = Digest::default();
     Prompts::Conversations(Conversations {
-        artifact, sessions: 1, history, think_seconds, max_turns, has_tools: false, has_images: false,
+        artifact,
+        sessions: 1,
+        history,
+        think_seconds,
+        max_turns,
+        has_tools: false,
+        has_images: false,
     })
 }
 
@@ -31,13 +37,23 @@ fn scripted() -> Prompts {
 }
 
 fn graded(grader: Grader) -> Prompts {
-    Prompts::Graded(Graded { artifact: Digest::default(), grader, has_tools: false, has_images: false })
+    Prompts::Graded(Graded {
+        artifact: Digest::default(),
+        grader,
+        has_tools: false,
+        has_images: false,
+    })
 }
 
-fn requests(prompts: Prompts, name: &str, file: impl ToString) -> Result<Vec<PlannedRequest>, String> {
+fn requests(
+    prompts: Prompts,
+    name: &str,
+    file: impl ToString,
+) -> Result<Vec<PlannedRequest>, String> {
     let mut artifact = Vec::new();
-    let counts = read(file.to_string().as_bytes(), name, Extract::for_prompts(prompts), 9, &mut artifact)
-        .map_err(|error| error.to_string())?;
+    let counts =
+        read(file.to_string().as_bytes(), name, Extract::for_prompts(prompts), 9, &mut artifact)
+            .map_err(|error| error.to_string())?;
     let workload = Workload { prompts, requests: counts.requests, ..fixtures::workload() };
     let requests = workload.measured(|_| Ok(Box::new(Cursor::new(artifact.clone())) as Artifact));
     Ok(requests.unwrap().map(Result::unwrap).collect())
@@ -53,7 +69,9 @@ fn spelled(request: &PlannedRequest) -> String {
         Part::Image(_) => "[image]".to_owned(),
         other => format!("{other:?}"),
     };
-    let message = |message: &Message| format!("{}:{}", message.role, String::from_iter(message.parts.iter().map(part)));
+    let message = |message: &Message| {
+        format!("{}:{}", message.role, String::from_iter(message.parts.iter().map(part)))
+    };
     Vec::from_iter(messages.iter().map(message)).join("|")
 }
 
@@ -62,7 +80,8 @@ fn turns(prompts: Prompts, file: impl ToString) -> Vec<String> {
 }
 
 fn chat(roles: &str) -> Value {
-    let message = |(number, role): (u32, &str)| json!({"role": role, "content": number.to_string()});
+    let message =
+        |(number, role): (u32, &str)| json!({"role": role, "content": number.to_string()});
     json!({"messages": Vec::from_iter((1..).zip(roles.split(' ')).map(message))})
 }
 
@@ -93,13 +112,17 @@ fn an_agent_s_session_is_the_same_in_every_format() {
         json!({"conversation_id": 7, "turn": 4, "role": "assistant", "content": "A"}),
     ];
     let mlperf = mlperf.map(|row| row.to_string()).join("\r\n");
-    assert_eq!(turns(scripted(), &openai), ["system:S|user:U", r#"assistant:call_1=ls{"a":1}|tool:call_1=R"#]);
+    assert_eq!(
+        turns(scripted(), &openai),
+        ["system:S|user:U", r#"assistant:call_1=ls{"a":1}|tool:call_1=R"#]
+    );
     for file in [sharegpt.to_string(), mlperf.clone()] {
         assert_eq!(requests(scripted(), "a", file), requests(scripted(), "a", &openai));
     }
 
     for (think_seconds, millis) in [(None, 250), (Some(2.0), 2000)] {
-        let requests = requests(sessions(History::Scripted, None, think_seconds), "a", &mlperf).unwrap();
+        let requests =
+            requests(sessions(History::Scripted, None, think_seconds), "a", &mlperf).unwrap();
         assert_eq!([requests[0].think.as_millis(), requests[1].think.as_millis()], [0, millis]);
     }
 }
@@ -120,10 +143,18 @@ fn a_turn_is_what_comes_before_a_reply() {
 
 #[test]
 fn turns_are_numbered_within_their_sessions() {
-    let file = [chat("user assistant user assistant"), chat("user"), chat("user assistant user assistant")];
+    let file = [
+        chat("user assistant user assistant"),
+        chat("user"),
+        chat("user assistant user assistant"),
+    ];
     let requests = requests(scripted(), "a.json", json!(file)).unwrap();
     assert_eq!(
-        Vec::from_iter(requests.into_iter().map(|request| (request.session, request.turn, request.after))),
+        Vec::from_iter(requests.into_iter().map(|request| (
+            request.session,
+            request.turn,
+            request.after
+        ))),
         [(0, 1, vec![]), (0, 2, vec![0]), (1, 1, vec![]), (1, 2, vec![2])]
     );
 }
@@ -131,8 +162,12 @@ fn turns_are_numbered_within_their_sessions() {
 #[test]
 fn a_malformed_session_is_named_by_its_line() {
     let good = chat("user assistant");
-    let with = |message: Value| json!({"messages": [{"role": "user", "content": "a"}, message]}).to_string();
-    let row = |id, turn| json!({"conversation_id": id, "turn": turn, "role": "user", "content": "a"}).to_string();
+    let with = |message: Value| {
+        json!({"messages": [{"role": "user", "content": "a"}, message]}).to_string()
+    };
+    let row = |id, turn| {
+        json!({"conversation_id": id, "turn": turn, "role": "user", "content": "a"}).to_string()
+    };
     let picture = json!([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]);
     for (entry, cause) in [
         (chat("user robot").to_string(), "line 3: message 2: the role `robot`"),
@@ -142,26 +177,38 @@ fn a_malformed_session_is_named_by_its_line() {
         (with(json!({"role": "user", "content": picture})), "an image must be in the file"),
         (with(json!({"role": "assistant"})), "neither `content` nor `tool_calls`"),
         (with(json!({"role": "tool", "tool_call_id": "x"})), "`x` answers no earlier call"),
-        (with(json!({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]})), "not a JSON object"),
+        (
+            with(json!({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]})),
+            "not a JSON object",
+        ),
         (json!({"turns": ["a"]}).to_string(), "line 3: its turns have no recorded replies"),
         (json!({"input_length": 5}).to_string(), "line 3: it is part of a trace"),
         (format!("{{\"messages\": [\n{good}"), "line 3: the entry that starts here"),
-        ([row(1, 1), row(2, 1), row(1, 2)].join("\n"), "line 5: the messages of conversation 1 are not together"),
+        (
+            [row(1, 1), row(2, 1), row(1, 2)].join("\n"),
+            "line 5: the messages of conversation 1 are not together",
+        ),
         ([row(1, 2), row(1, 1)].join("\n"), "line 4: conversation 1 is not in the order"),
-        (chat(&["user assistant"; 10_001].join(" ")).to_string(), "line 3: the session has 10001 turns"),
+        (
+            chat(&["user assistant"; 10_001].join(" ")).to_string(),
+            "line 3: the session has 10001 turns",
+        ),
     ] {
         let error = requests(scripted(), "a.jsonl", format!("{good}\r\n\r\n{entry}")).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
     let array = format!("[\n{good},\n  {:#}\n]", chat("robot"));
     assert!(requests(scripted(), "a.json", array).unwrap_err().starts_with("line 3:"));
-    assert!(requests(scripted(), "a.json", chat("user")).unwrap_err().contains("history = \"live\""));
+    assert!(
+        requests(scripted(), "a.json", chat("user")).unwrap_err().contains("history = \"live\"")
+    );
 }
 
 /// Stored results are matched by digest, so a change to either set splits every user's history.
 #[test]
 fn the_built_in_sessions_differ_from_one_another_and_do_not_drift() {
-    let options = SessionOptions { history: History::Scripted, max_turns: None, keeps_pauses: false };
+    let options =
+        SessionOptions { history: History::Scripted, max_turns: None, keeps_pauses: false };
     let mut found = Vec::new();
     for set in BuiltinSessions::ALL {
         let mut artifact = Vec::new();
@@ -175,12 +222,16 @@ fn the_built_in_sessions_differ_from_one_another_and_do_not_drift() {
 
 #[test]
 fn a_multiple_choice_question_is_the_same_in_every_form() {
-    let asked = "user:Q\n\nA. x\nB. y\n\nAnswer with the letter of the right choice, and nothing else.";
+    let asked =
+        "user:Q\n\nA. x\nB. y\n\nAnswer with the letter of the right choice, and nothing else.";
     for (name, file) in [
         ("a.json", r#"{"question": "Q", "choices": ["x", "y"], "answer": 1}"#),
         ("a.json", r#"{"question": "Q", "options": ["x", "y"], "answer": "y"}"#),
         ("a.json", r#"{"question": "Q", "options": {"A": "x", "B": "y"}, "answer": "(b)"}"#),
-        ("a.json", r#"{"question": "Q", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"}"#),
+        (
+            "a.json",
+            r#"{"question": "Q", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"}"#,
+        ),
         ("a.csv", "Question,A,B,C,Answer\nQ,x,y,,B\n"),
         ("a.csv", "question,choices,answer\nQ,\"[\"\"x\"\",\"\"y\"\"]\",1\n"),
     ] {
@@ -197,7 +248,8 @@ fn a_recorded_reply_is_the_answer_and_is_not_sent() {
         {"role": "user", "content": [{"image_url": {"url": "data:image/png;base64,AAAA"}}, {"text": "Q"}]},
         {"role": "assistant", "content": "Yes", "tool_calls": [call]},
     ]});
-    for (grader, text) in [(Grader::Exact, "Yes".to_owned()), (Grader::ToolCall, call.to_string())] {
+    for (grader, text) in [(Grader::Exact, "Yes".to_owned()), (Grader::ToolCall, call.to_string())]
+    {
         let request = requests(graded(grader), "a.json", &entry).unwrap().remove(0);
         assert_eq!(spelled(&request), "user:[image]Q");
         let reply = crate::spec::grade::Reply { text: &text, ..Default::default() };
@@ -208,11 +260,21 @@ fn a_recorded_reply_is_the_answer_and_is_not_sent() {
 #[test]
 fn a_question_that_cannot_be_graded_is_named_by_its_line() {
     for (grader, name, file, cause) in [
-        (Grader::Exact, "a.json", "\n{\"question\": \"Q\"}", "line 2: the question has no `answer`"),
+        (
+            Grader::Exact,
+            "a.json",
+            "\n{\"question\": \"Q\"}",
+            "line 2: the question has no `answer`",
+        ),
         (Grader::Choice, "a.csv", "question,a,b,answer\nQ,x,y,2", "row 2: the answer `2` is none"),
         (Grader::Choice, "a.csv", "question,a,b,answer\nQ,1,2,1", "is the text of another"),
         (Grader::Choice, "a.csv", "question,a,b,answer\nQ,O,A,A", "is the text of another"),
-        (Grader::ToolCall, "a.json", r#"{"question": "Q", "answer": {"name": "f"}}"#, "not among its `tools`"),
+        (
+            Grader::ToolCall,
+            "a.json",
+            r#"{"question": "Q", "answer": {"name": "f"}}"#,
+            "not among its `tools`",
+        ),
     ] {
         let error = requests(graded(grader), name, file).unwrap_err();
         assert!(error.contains(cause), "{error}");
@@ -223,7 +285,9 @@ fn a_question_that_cannot_be_graded_is_named_by_its_line() {
 fn only_whole_batches_are_sent() {
     let batches = Batches { size: 2, tokens: None, artifact: Some(Digest::default()) };
     let prompts = |prompts, name, file: &str| {
-        Vec::from_iter(requests(prompts, name, file).unwrap().into_iter().map(|request| request.prompt))
+        Vec::from_iter(
+            requests(prompts, name, file).unwrap().into_iter().map(|request| request.prompt),
+        )
     };
     let texts = vec!["a".to_owned(), "b".to_owned()];
     assert_eq!(

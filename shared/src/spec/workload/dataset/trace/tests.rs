@@ -45,8 +45,10 @@ impl Replay {
             input_tokens: counts.input_tokens,
             longest_prompt: counts.longest_prompt,
         });
-        let workload = Workload { prompts, requests: counts.taken, output_tokens: 64, ..fixtures::workload() };
-        let requests = workload.measured(|_| Ok(Box::new(Cursor::new(artifact.clone())) as Artifact));
+        let workload =
+            Workload { prompts, requests: counts.taken, output_tokens: 64, ..fixtures::workload() };
+        let requests =
+            workload.measured(|_| Ok(Box::new(Cursor::new(artifact.clone())) as Artifact));
         Ok((counts, requests.unwrap().map(Result::unwrap).collect()))
     }
 
@@ -54,7 +56,12 @@ impl Replay {
     fn rows(&self, file: impl AsRef<[u8]>) -> Vec<[u32; 4]> {
         let row = |request: &PlannedRequest| {
             let wait_ms = request.start.unwrap_or(request.think).as_millis() as u32;
-            [wait_ms, words(request).tokens(), words(request).shared_tokens(), request.output_tokens]
+            [
+                wait_ms,
+                words(request).tokens(),
+                words(request).shared_tokens(),
+                request.output_tokens,
+            ]
         };
         self.of(file).unwrap().1.iter().map(row).collect()
     }
@@ -66,12 +73,15 @@ fn words(request: &PlannedRequest) -> &Words {
 }
 
 fn mooncake(ms: u32, input: u32, ids: &[u32]) -> String {
-    json!({"timestamp": ms, "input_length": input, "output_length": 9, "hash_ids": ids}).to_string() + "\n"
+    json!({"timestamp": ms, "input_length": input, "output_length": 9, "hash_ids": ids}).to_string()
+        + "\n"
 }
 
 #[test]
 fn every_way_of_saving_gives_the_same_rows() {
-    let row = |ms, input| format!(r#"{{"timestamp": {ms}, "input_length": {input}, "output_length": 9.0}}"#);
+    let row = |ms, input| {
+        format!(r#"{{"timestamp": {ms}, "input_length": {input}, "output_length": 9.0}}"#)
+    };
     for file in [
         format!("{AZURE}\r\n2023-11-16 23:59:59.5000000,100,9\r\n2023-11-17 00:00:01.0000000,200,9\r\n"),
         format!("{AZURE}\n2024-05-10 00:00:00+00:00,100,9\n2024-05-10 02:00:01.5+02:00,200,9"),
@@ -89,7 +99,8 @@ fn every_way_of_saving_gives_the_same_rows() {
 
 #[test]
 fn rows_are_skipped_sorted_counted_and_hurried() {
-    let file = format!("{AZURE}\n0,11,1\n100,40,99\n10,20,1\n11,50,0\n12,30,1\n101,60,0\n102,70,1\n");
+    let file =
+        format!("{AZURE}\n0,11,1\n100,40,99\n10,20,1\n11,50,0\n12,30,1\n101,60,0\n102,70,1\n");
     let options = TraceOptions { skip: 1, max_idle_seconds: Some(4.0), block_tokens: None };
     let replay = Replay { options, wanted: Some(3), speed: 2.0, ..WHOLE };
     assert_eq!(replay.rows(&file), [[0, 20, 0, 1], [1000, 30, 0, 1], [3000, 40, 0, 64]]);
@@ -99,7 +110,8 @@ fn rows_are_skipped_sorted_counted_and_hurried() {
 
 #[test]
 fn scale_moves_block_boundaries_and_raises_short_prompts() {
-    let file = mooncake(0, 1500, &[1, 2, 3]) + &mooncake(0, 1100, &[1, 2, 4]) + &mooncake(0, 30, &[1]);
+    let file =
+        mooncake(0, 1500, &[1, 2, 3]) + &mooncake(0, 1100, &[1, 2, 4]) + &mooncake(0, 30, &[1]);
     assert_eq!(
         Replay { scale: 0.1, ..WHOLE }.rows(file),
         [[0, 150, 0, 9], [0, 110, 102, 9], [0, 8, 3, 9]]
@@ -108,7 +120,8 @@ fn scale_moves_block_boundaries_and_raises_short_prompts() {
 
 #[test]
 fn sub_agents_start_together_and_their_parent_waits_for_all() {
-    let request = |t: u32, ids: &[u32]| json!({"t": t, "in": 64 * ids.len() + 5, "out": 9, "hash_ids": ids});
+    let request =
+        |t: u32, ids: &[u32]| json!({"t": t, "in": 64 * ids.len() + 5, "out": 9, "hash_ids": ids});
     let sub_agent = |t, requests| json!({"t": t, "type": "subagent", "requests": requests});
     let mut last = request(60, &[1, 2, 3]);
     last["think_time"] = 2.into();
@@ -123,9 +136,15 @@ fn sub_agents_start_together_and_their_parent_waits_for_all() {
     let after = Vec::from_iter(requests.iter().map(|request| &request.after[..]));
     let expected: [&[u32]; 8] = [&[], &[0], &[1], &[0], &[3], &[2, 4], &[], &[6]];
     assert_eq!(after[..8], expected);
-    assert_eq!((counts.sessions, counts.streams, requests[6].session, requests[7].turn), (Some(2), 4, 1, 2));
+    assert_eq!(
+        (counts.sessions, counts.streams, requests[6].session, requests[7].turn),
+        (Some(2), 4, 1, 2)
+    );
     let rows = WHOLE.rows(&file);
-    assert_eq!(Vec::from_iter(rows[..6].iter().map(|row| row[0])), [0, 10_000, 3000, 21_000, 4000, 2000]);
+    assert_eq!(
+        Vec::from_iter(rows[..6].iter().map(|row| row[0])),
+        [0, 10_000, 3000, 21_000, 4000, 2000]
+    );
     // Ids are local to a session, so the second shares nothing with the first.
     assert_eq!(Vec::from_iter(rows[..7].iter().map(|row| row[2])), [0, 0, 64, 64, 128, 128, 0]);
 }
@@ -137,9 +156,12 @@ fn a_tracelab_row_thinks_from_the_end_of_the_reply_before() {
         let event = |(kind, second)| json!({"event_type": kind, "timestamp": format!("2026-03-21T10:00:{second:02}Z")});
         let events = Vec::from_iter(kinds.into_iter().zip(seconds).map(event));
         json!({"session_id": session, "round_index": round, "input_tokens_total": input,
-            "prefix_tokens": 150, "output_tokens": 9, "timing_events": events}).to_string() + "\n"
+            "prefix_tokens": 150, "output_tokens": 9, "timing_events": events})
+        .to_string()
+            + "\n"
     };
-    let file = row("a", 0, 100, [0, 1, 5]) + &row("b", 0, 300, [2, 3, 4]) + &row("a", 1, 200, [6, 8, 9]);
+    let file =
+        row("a", 0, 100, [0, 1, 5]) + &row("b", 0, 300, [2, 3, 4]) + &row("a", 1, 200, [6, 8, 9]);
     assert_eq!(WHOLE.rows(file), [[0, 100, 0, 9], [3000, 200, 100, 9], [2000, 300, 0, 9]]);
 }
 
@@ -179,7 +201,8 @@ fn an_endless_file_is_read_no_further_than_it_must_be() {
 #[test]
 fn an_artifact_grows_with_its_rows_and_not_with_their_tokens() {
     let ids = Vec::from_iter(0..200);
-    let file: String = (1..=200).map(|count| mooncake(count, 512 * count, &ids[..count as usize])).collect();
+    let file: String =
+        (1..=200).map(|count| mooncake(count, 512 * count, &ids[..count as usize])).collect();
     let mut artifact = Vec::new();
     read_trace(file.as_bytes(), WHOLE.options, None, &mut artifact).unwrap();
     assert!(artifact.len() < 200 * 100, "{}", artifact.len());
