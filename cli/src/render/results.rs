@@ -8,6 +8,7 @@ use regatta_shared::{
         result::JobResult,
         status::Status,
     },
+    spec::settings::reserves_memory,
 };
 
 use super::{
@@ -91,7 +92,7 @@ impl Section<'_> {
             row.extend(cells.iter().map(|column| column[index].clone()));
             row.extend([
                 failed_requests(&result.requests),
-                peak_memory(result),
+                reserved_memory(result).unwrap_or_else(|| peak_memory(result)),
                 self.ratio(result, ratio_column),
             ]);
             table.row(row);
@@ -206,6 +207,14 @@ impl Section<'_> {
             None => comparison.baseline.workload.clone(),
         }
     }
+}
+
+/// An engine that takes its memory at the start has a peak that shows only a setting, so its
+/// weights and its KV cache are shown instead.
+fn reserved_memory(result: &JobResult) -> Option<String> {
+    let facts = result.engine_facts.as_ref().filter(|facts| reserves_memory(&facts.settings))?;
+    let size = |buffer: &str| facts.buffers.get(buffer).copied().map(text::bytes);
+    Some(format!("{} + {} KV", size("weights")?, size("kv_cache")?))
 }
 
 fn peak_memory(result: &JobResult) -> String {
