@@ -44,9 +44,9 @@ impl Store {
                     "DELETE FROM samples WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
                 );
                 let samples = delete.bind(&run).execute(&mut *tx).await?.rows_affected();
+                tx.commit().await?;
                 tracing::info!(run, samples, "dropped the samples of an old run");
             }
-            tx.commit().await?;
         }
         Ok(())
     }
