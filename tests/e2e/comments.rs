@@ -18,7 +18,10 @@ fn a_comment_has_the_verdict_and_keeps_names_in_code() {
     assert!(gate.starts_with("### Regatta gate: regressed\n"), "{gate}");
     for comment in [gate, compared] {
         assert_has(&comment, r"`@all \| <b> #1`");
-        assert_has(&comment, "| decode_tok_s | 100 | 50.0 | -50.0% (-50.0% to -50.0%) | **slower**");
+        assert_has(
+            &comment,
+            "| decode_tok_s | 100 | 50.0 | -50.0% (-50.0% to -50.0%) | **slower**",
+        );
         let outside_code: String = comment.split('`').step_by(2).collect();
         assert!(!outside_code.contains(['@', '<']), "{comment}");
     }

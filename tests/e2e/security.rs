@@ -26,7 +26,8 @@ const ALLOWED: &[(&str, &str)] = &[
     ("read submit", "ReadLogs ReadSamples ReadTelemetry EvaluateGate GetCapacitySearch"),
     ("submit", "AddSchedule RunSchedule PauseSchedule RemoveSchedule AcknowledgeAlerts"),
     ("read submit", "ListSchedules GetSchedule ListAlerts"),
-    ("", "ListTokens RevokeToken ImportArchive"),
+    ("", "ListTokens RevokeToken ImportArchive DeleteRun RemoveAgent"),
+    ("submit", "TagRun SetRunNote"),
 ];
 
 fn key_of(host: &User, name: &str) -> String {

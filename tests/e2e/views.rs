@@ -190,7 +190,8 @@ fn assert_dashboard_finds_rows(database: &Database) {
     for variable in &items(&dashboard["templating"]["list"])[1..] {
         let rows = database.rows(&expand(variable["query"].as_str().unwrap(), &variables));
         let name = variable["name"].as_str().unwrap();
-        let mut values = Vec::from_iter(rows.iter().map(|row| row[name].as_str().unwrap().to_owned()));
+        let mut values =
+            Vec::from_iter(rows.iter().map(|row| row[name].as_str().unwrap().to_owned()));
         match &variable["current"]["value"] {
             current if current == "$__all" => {}
             Value::String(current) => values.retain(|value| value == current),

@@ -43,7 +43,7 @@ pub(crate) fn restore_home(user: &User, release: &Path) {
 }
 
 /// Starts PostgreSQL with the release's database.
-fn restore_postgres(release: &Path) -> Postgres {
+pub(crate) fn restore_postgres(release: &Path) -> Postgres {
     let postgres = Postgres::start();
     let dump = read_to_string(gunzip(&release.join("postgres.sql.gz"))).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {

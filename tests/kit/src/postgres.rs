@@ -77,6 +77,20 @@ impl Postgres {
         &self.port
     }
 
+    /// A `psql` command that prints the bare answer to the query that is added as its last argument.
+    pub fn psql(&self) -> Command {
+        let mut psql = Command::new(programs().join("psql"));
+        psql.args([
+            "--no-psqlrc",
+            "--tuples-only",
+            "--no-align",
+            "--dbname",
+            &self.url,
+            "--command",
+        ]);
+        psql
+    }
+
     /// The id of the server's main process.
     pub fn id(&self) -> u32 {
         self.server.as_ref().expect("PostgreSQL is running").id()

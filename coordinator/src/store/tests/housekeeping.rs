@@ -33,7 +33,9 @@ async fn listed(store: &Store, filter: RunFilter) -> Vec<String> {
 async fn tables_with(store: &Store, text: &str) -> Vec<String> {
     let list = match store.dialect {
         Dialect::Sqlite => "SELECT name FROM sqlite_schema WHERE type = 'table'",
-        Dialect::Postgres => "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'",
+        Dialect::Postgres => {
+            "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'"
+        }
     };
     let tables: Vec<String> = sqlx::query_scalar(list).fetch_all(&store.pool).await.unwrap();
     let mut found = Vec::new();
@@ -41,7 +43,8 @@ async fn tables_with(store: &Store, text: &str) -> Vec<String> {
         let query = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")));
         let has_text = |row: &sqlx::any::AnyRow| {
             use sqlx::Row as _;
-            (0..row.len()).any(|at| row.try_get::<String, _>(at).is_ok_and(|cell| cell.contains(text)))
+            (0..row.len())
+                .any(|at| row.try_get::<String, _>(at).is_ok_and(|cell| cell.contains(text)))
         };
         if query.fetch_all(&store.pool).await.unwrap().iter().any(has_text) {
             found.push(table);
@@ -97,8 +100,9 @@ async fn the_filter_by_status_agrees_with_the_summary(store: Store) {
     for first in Status::ALL {
         for second in Status::ALL {
             let run = submit(&store, &fixtures::spec(), &["a", "b"]).await;
-            let query = store
-                .sql("UPDATE jobs SET status = CASE agent WHEN 'a' THEN $2 ELSE $3 END WHERE run = $1");
+            let query = store.sql(
+                "UPDATE jobs SET status = CASE agent WHEN 'a' THEN $2 ELSE $3 END WHERE run = $1",
+            );
             let query = query.bind(&run).bind(first.as_str()).bind(second.as_str());
             query.execute(&store.pool).await.unwrap();
         }
@@ -182,7 +186,10 @@ async fn a_retired_agent_is_gone_until_it_registers_again(store: Store) {
     assert!(store.retire("a").await.unwrap() > 0);
     assert_eq!(store.summary(&run).await.unwrap().status, Status::Failed);
     assert!(!store.has_work_for("a").await.unwrap());
-    assert_eq!((store.agent("a").await.unwrap(), store.count_agents().await.unwrap()), (None, (0, 0)));
+    assert_eq!(
+        (store.agent("a").await.unwrap(), store.count_agents().await.unwrap()),
+        (None, (0, 0))
+    );
     assert!(matches!(store.retire("a").await, Err(Error::NotFound(_))));
 
     store.register(&fixtures::agent("a"), "another", "link").await.unwrap();

@@ -34,6 +34,7 @@ macro_rules! on_both {
 }
 
 mod faults;
+mod housekeeping;
 mod queue;
 mod records;
 mod rounds;
