@@ -78,10 +78,7 @@ impl Report {
             self.notes.extend(self.why_range(first));
         }
         self.summary += &format!(": {}", first.describe_speed());
-        for slowdown in later {
-            let (suspects, speed) = (slowdown.describe_suspects(), slowdown.describe_speed());
-            self.notes.push(format!("a later slowdown is {suspects}: {speed}"));
-        }
+        self.notes.extend(later.iter().map(Slowdown::describe_as_later));
         self.notes.extend(self.unexplained_rest());
     }
 
@@ -128,6 +125,7 @@ impl Report {
 
     /// Says where a bisection that ends early can be taken up again.
     pub(super) fn note_progress(&mut self, fast: &Revision, slow: &Revision) {
+        self.notes.extend(self.slowdowns.iter().map(Slowdown::describe_as_later));
         self.notes.push(format!(
             "to go on, bisect with --good {} --bad {}",
             fast.name(),
@@ -173,6 +171,10 @@ impl Report {
 impl Slowdown {
     fn new(bracket: &[Revision], speed: Option<Interval>) -> Self {
         Self { before: bracket[0].clone(), suspects: bracket[1..].to_vec(), speed }
+    }
+
+    fn describe_as_later(&self) -> String {
+        format!("a later slowdown is {}: {}", self.describe_suspects(), self.describe_speed())
     }
 
     fn describe_suspects(&self) -> String {
