@@ -142,6 +142,22 @@ async fn queries(lab: &mut Lab, db: &mut PgConnection) -> anyhow::Result<Vec<Row
             many < 100.0 && many < 2.0 * few,
         ));
     }
+    // A filter that no run passes is the slowest, because the page never fills.
+    let absent = || Some("absent".to_owned());
+    let filters = [
+        v1::RunFilter { tags: Vec::from_iter(absent()), ..Default::default() },
+        v1::RunFilter { search: absent(), ..Default::default() },
+        v1::RunFilter { status: Some("failed".into()), ..Default::default() },
+        v1::RunFilter { agent: Some("a0".into()), model: absent(), ..Default::default() },
+    ];
+    let filtering = p95(async |turn| {
+        let filter = Some(filters[turn % filters.len()].clone());
+        let request = v1::ListRunsRequest { filter, ..Default::default() };
+        Ok(runs.list_runs(request).await?.into_inner().runs.is_empty())
+    });
+    let filtering = filtering.await?;
+    let what = "A search of the runs that finds none, p95 (ms)";
+    rows.push((what.into(), filtering, "under 100".into(), filtering < 100.0));
     let workload_digest = Workload { requests: 8, ..fixtures::workload() }.digest().to_string();
     let ranking = p95(async |_| {
         let request = v1::GetRankingRequest {
@@ -181,9 +197,10 @@ async fn copy_run(db: &mut PgConnection, run: &str, count: usize) -> anyhow::Res
          DELETE FROM ids WHERE new IN (SELECT id FROM runs);
          INSERT INTO runs SELECT new, name, created_ms - n, opened_ms, wait_ms, spec
             FROM runs, ids WHERE id = '{run}';
-         INSERT INTO jobs (run, number, agent, status, job, result, series, contender, measured_ms)
+         INSERT INTO jobs (run, number, agent, status, job, result, series, contender, measured_ms,
+                model, engine, workload)
             SELECT new, number, agent, status, job, replace(result, '{run}', new), series,
-                contender, measured_ms - n
+                contender, measured_ms - n, model, engine, workload
             FROM jobs, ids WHERE run = '{run}';
          DROP TABLE ids; ANALYZE; CHECKPOINT"
     );
