@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use crate::engines::{
     api::{Api, Refused},
-    target::{ChatMessage, NEW_LIMIT, OLD_LIMIT},
+    target::{NEW_LIMIT, OLD_LIMIT},
 };
 
 /// A name that no server has a model for.
@@ -124,6 +124,6 @@ async fn serves_unlisted(api: &Api, name: &str) -> bool {
 
 /// Asks a model for a few tokens. `limit` is the name of the field that limits them.
 async fn greet(api: &Api, model: &str, limit: &str) -> anyhow::Result<String> {
-    let body = json!({"model": model, "messages": [ChatMessage::user("Hello")], limit: 16});
+    let body = json!({"model": model, "messages": [{"role": "user", "content": "Hello"}], limit: 16});
     api.post_for_text("/chat/completions", &body).await
 }
