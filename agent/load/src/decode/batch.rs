@@ -53,23 +53,35 @@ pub(crate) fn read_batch(body: &[u8], sample: &mut Sample) {
 }
 
 fn input_tokens(body: &[u8], items: u32) -> Result<Option<u32>, Failure> {
-    let batch: Batch = serde_json::from_slice(body).map_err(|error| {
+    let failure = |error: serde_json::Error| {
         if error.is_eof() {
             Failure::new(ErrorKind::Incomplete, "the reply ended in the middle")
         } else {
             Failure::malformed("the reply has no embeddings and no ranking", body)
         }
-    })?;
+    };
+    // SGLang's ranking is a bare list, in which each document has its own count.
+    if body.trim_ascii_start().starts_with(b"[") {
+        let ranked: Vec<Value> = serde_json::from_slice(body).map_err(failure)?;
+        check_count(ranked.len(), items)?;
+        let count = |entry: &Value| u32::try_from(entry["meta_info"]["prompt_tokens"].as_u64()?).ok();
+        return Ok(ranked.iter().try_fold(0, |sum: u32, entry| sum.checked_add(count(entry)?)));
+    }
+    let batch: Batch = serde_json::from_slice(body).map_err(failure)?;
     if let Some(error) = batch.error {
         return Err(Failure::in_stream(&error));
     }
     let found = batch.data.or(batch.embeddings).or(batch.results).map_or(0, |list| list.len());
-    if found != items as usize {
-        let message = format!("the reply has {found} results for {items} texts");
-        return Err(Failure::new(ErrorKind::Malformed, message));
-    }
+    check_count(found, items)?;
     let counted = batch.usage.and_then(|usage| usage.prompt_tokens.or(usage.total_tokens));
     Ok(counted.or(batch.prompt_eval_count))
+}
+
+fn check_count(found: usize, items: u32) -> Result<(), Failure> {
+    if found == items as usize {
+        return Ok(());
+    }
+    Err(Failure::new(ErrorKind::Malformed, format!("the reply has {found} results for {items} texts")))
 }
 
 #[cfg(test)]
@@ -79,11 +91,14 @@ mod tests {
     #[test]
     fn a_reply_counts_only_if_it_has_a_result_for_each_text() {
         let vectors = r#"[{"embedding":[0.1,-2e-3]},{"embedding":[1,2]}]"#;
+        let ranked = r#"{"score":0.9,"meta_info":{"prompt_tokens":6}}"#;
         for (body, expected) in [
             (format!(r#"{{"data":{vectors},"usage":{{"prompt_tokens":9}}}}"#), Ok(Some(9))),
             (r#"{"embeddings":[[1],[2]],"prompt_eval_count":8}"#.into(), Ok(Some(8))),
             (r#"{"results":[{},{}],"usage":{"total_tokens":7}}"#.into(), Ok(Some(7))),
             (r#"{"results":[{},{}]}"#.into(), Ok(None)),
+            (format!("[{ranked},{ranked}]"), Ok(Some(12))),
+            (format!("[{ranked}]"), Err(ErrorKind::Malformed)),
             (r#"{"data":[{}]}"#.into(), Err(ErrorKind::Malformed)),
             (r#"{"data":[{},"#.into(), Err(ErrorKind::Incomplete)),
             (r#"{"error":"boom"}"#.into(), Err(ErrorKind::StreamError)),
