@@ -11,7 +11,7 @@ use regatta_shared::{
     base::digest::Digest,
     fleet::agent::Build,
     queue::task::Preparation,
-    spec::model::{CONVERTER_VERSION, ModelFile, Recipe, Weights, quantization},
+    spec::model::{CONVERTER_VERSION, ModelFile, Recipe, Weights, part_path, quantization},
 };
 use regatta_sources::blocking;
 use tokenizers::ModelWrapper;
@@ -96,7 +96,10 @@ async fn convert(
     let workspace = provisioner.workspace;
     let converter = provisioner.package(ollama::PRIVATE, CONVERTER_VERSION).await?;
     let llama = provisioner.package(llama_cpp::PRIVATE, llama_cpp::PRIVATE.version).await?;
-    let files = workspace.fetch_files(&preparation.source.files).await?;
+    let mut files = workspace.fetch_files(&preparation.source.files).await?;
+    for file in &mut files {
+        file.name = part_path(&file.name);
+    }
     let probes = reference_tokens(&files).await?;
     // The converted file and the quantised file are on the disk at the same time.
     workspace.cache.check_free_space(
