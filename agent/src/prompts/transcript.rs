@@ -51,7 +51,9 @@ impl Transcript {
     /// A recorded reply that calls a tool stays, because a strict server refuses a tool's result
     /// that answers no call.
     fn leave_room_for_reply(&mut self, added: &mut Vec<ChatMessage>) {
-        if added.iter().any(|message| message.role == Role::Tool) {
+        let uses_tool =
+            |message: &ChatMessage| message.role == Role::Tool || !message.tool_calls.is_empty();
+        if added.iter().any(uses_tool) {
             return;
         }
         if added.first().is_some_and(|first| first.role == Role::Assistant) {

@@ -64,7 +64,8 @@ fn input_tokens(body: &[u8], items: u32) -> Result<Option<u32>, Failure> {
     if body.trim_ascii_start().starts_with(b"[") {
         let ranked: Vec<Value> = serde_json::from_slice(body).map_err(failure)?;
         check_count(ranked.len(), items)?;
-        let count = |entry: &Value| u32::try_from(entry["meta_info"]["prompt_tokens"].as_u64()?).ok();
+        let count =
+            |entry: &Value| u32::try_from(entry["meta_info"]["prompt_tokens"].as_u64()?).ok();
         return Ok(ranked.iter().try_fold(0, |sum: u32, entry| sum.checked_add(count(entry)?)));
     }
     let batch: Batch = serde_json::from_slice(body).map_err(failure)?;
@@ -81,7 +82,10 @@ fn check_count(found: usize, items: u32) -> Result<(), Failure> {
     if found == items as usize {
         return Ok(());
     }
-    Err(Failure::new(ErrorKind::Malformed, format!("the reply has {found} results for {items} texts")))
+    Err(Failure::new(
+        ErrorKind::Malformed,
+        format!("the reply has {found} results for {items} texts"),
+    ))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Puts a model's own replies into the later requests of a session with live history.
 
 use memchr::memmem;
+use regatta_shared::spec::reply::without_reasoning;
 
 use crate::request::Request;
 
@@ -36,11 +37,9 @@ impl Answer {
 impl LiveHistory {
     /// Records the reply to the next turn. Reasoning is not sent back, as in any chat client.
     pub(crate) fn add_reply(&mut self, reply: &str) {
-        let answer = match reply.rsplit_once("</think>") {
-            Some((_, answer)) => answer.trim_start(),
-            None if reply.trim_start().starts_with("<think>") => "",
-            None => reply,
-        };
+        let answer = without_reasoning(reply);
+        let follows_reasoning = answer.len() < reply.len();
+        let answer = if follows_reasoning { answer.trim_start() } else { answer };
         let is_blank = answer.trim().is_empty();
         self.answers.push(if is_blank { Answer::default() } else { Answer::new(answer) });
     }

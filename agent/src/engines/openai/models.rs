@@ -124,6 +124,7 @@ async fn serves_unlisted(api: &Api, name: &str) -> bool {
 
 /// Asks a model for a few tokens. `limit` is the name of the field that limits them.
 async fn greet(api: &Api, model: &str, limit: &str) -> anyhow::Result<String> {
-    let body = json!({"model": model, "messages": [{"role": "user", "content": "Hello"}], limit: 16});
+    let body =
+        json!({"model": model, "messages": [{"role": "user", "content": "Hello"}], limit: 16});
     api.post_for_text("/chat/completions", &body).await
 }
