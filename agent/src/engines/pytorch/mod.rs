@@ -20,7 +20,7 @@ use regatta_shared::{
     spec::{
         engine::{Abilities, EngineFacts, arguments},
         engine_kind::BuildInfo,
-        model::Format,
+        model::{Format, part_path},
         settings::{Setting, Settings},
         slots::{CONTEXT_STEP, Slots},
     },
@@ -97,13 +97,15 @@ pub(super) struct Server {
 impl Models {
     pub(super) async fn stage(context: StartContext<'_>) -> anyhow::Result<Self> {
         let StartContext { workspace, round, program, .. } = context;
-        program.stage_files(&context.fetch_model().await?).await?;
+        for file in context.fetch_model().await? {
+            program.executor.stage(&LocalFile { name: part_path(&file.name), ..file }).await?;
+        }
         let model = program.executor.folder().to_owned();
         let Some(source) = round.engine.draft_model() else {
             return Ok(Self { model, draft: None });
         };
         for file in workspace.fetch_files(&source.files).await? {
-            let name = format!("{DRAFT_FOLDER}/{}", file.name);
+            let name = format!("{DRAFT_FOLDER}/{}", part_path(&file.name));
             program.executor.stage(&LocalFile { name, ..file }).await?;
         }
         Ok(Self { draft: Some(model.join(DRAFT_FOLDER)), model })

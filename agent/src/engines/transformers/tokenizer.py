@@ -8,6 +8,9 @@ import sys
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
 
+# A tokenizer needs no PyTorch, and importing it would take most of this script's time.
+sys.modules["torch"] = None
+
 from transformers import AutoTokenizer
 
 # llama.cpp uses this layout for a model that has no template.
