@@ -71,7 +71,9 @@ impl Speculation {
                 "an engine's own benchmark tool does not speculate; use kind = \"serving\"".into(),
             );
         }
-        let has_real_prompts = workload.dataset.is_some() && workload.cache == Cache::Cold;
+        let has_real_prompts = workload.dataset.is_some()
+            && workload.cache == Cache::Cold
+            && !workload.prompts.share_prefixes();
         if self.remembers_requests(engine_kind) && !has_real_prompts {
             return Err(self.describe_memory());
         }
