@@ -39,7 +39,7 @@ fn check(case: Case) {
     let second =
         format!("[[engine]]\nkind = 'openai'\nname = 'other'\nurl = '{}/v1'", servers[1].url);
     let plan = servers[0].plan(2, &format!("{}\n{second}", case.workload));
-    let user = user();
+    let user = user().with("REGATTA_LOCALMAXXING_URL", &servers[0].url);
     let first = user.run_plan(&plan).exits(0);
     let result = first.result();
     assert_eq!(result["requests"]["completed"], 2 * case.requests);
@@ -50,7 +50,8 @@ fn check(case: Case) {
     assert_exports(&user, &case);
 
     // A busy machine also keeps a result from the site, and that reason is given first.
-    let refusal = user.run("publish latest-1 --dry-run --hf-id a/b").exits(2).stderr;
+    let refusal =
+        user.run("publish latest --where engine=other --dry-run --hf-id a/b").exits(2).stderr;
     assert!(refusal.contains(case.refusal) || refusal.contains("disturbed"), "{refusal}");
 
     // An archive must hold all that is needed to send the same requests again.
