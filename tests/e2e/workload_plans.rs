@@ -88,7 +88,7 @@ fn the_answers_choose_the_grader() {
 
 #[test]
 fn each_given_image_is_sent_once() {
-    let server = Fake::engine(healthy);
+    let server = Fake::engine(|_, response| response.answer("A dot.", "stop"));
     let user = User::new();
     fs::create_dir(user.path("photos")).unwrap();
     for (name, end) in [("b.JPG", 2), ("a.jpg", 1), ("a copy.jpg", 1), ("._a.jpg", 3)] {

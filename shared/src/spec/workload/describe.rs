@@ -57,7 +57,7 @@ impl Workload {
         let streams = self.streams();
         if let Some(Trace { seconds, speed, .. }) = self.trace() {
             let speed_up = if speed == 1.0 { String::new() } else { format!(" at speed {speed}") };
-            return format!("recorded times over {} s{speed_up}", figure(seconds / speed));
+            return format!("recorded times over {} seconds{speed_up}", figure(seconds / speed));
         }
         match (self.arrival.kind(), self.arrival.rate(), self.arrival.burstiness()) {
             (_, Some(rate), Some(shape)) => format!("{rate} a second (burstiness {shape})"),

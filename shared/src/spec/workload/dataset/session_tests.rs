@@ -217,7 +217,7 @@ fn the_built_in_sessions_differ_from_one_another_and_do_not_drift() {
         assert_eq!((lines.len(), counts.has_tools), (12, *set == BuiltinSessions::CodingAgent));
         found.push(format!("{} {}", counts.requests, &Digest::of(&artifact).hex()[..16]));
     }
-    assert_eq!(found, ["PIN", "PIN"]);
+    assert_eq!(found, ["48 d67afb6f0a50ed4d", "88 34761b6b314cd1af"]);
 }
 
 #[test]

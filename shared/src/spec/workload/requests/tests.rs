@@ -88,7 +88,7 @@ fn what_is_generated_does_not_drift() {
             Vec::from_iter(requests.iter().map(lengths)),
             &Digest::of(text + &image).hex()[..16]
         ),
-        "PIN"
+        "[[650, 174], [498, 153], [642, 195]] cce18aaac5d826ca"
     );
 }
 
