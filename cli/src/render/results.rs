@@ -24,7 +24,8 @@ use crate::run_results::Run;
 
 const LEGEND: &str =
     "TTFT, prefill and decode are medians over requests; ± is the 95% interval over rounds.";
-const LEGEND_WITH_LATENCY: &str = "TTFT, latency, prefill and decode are medians over requests; ± is the 95% interval over rounds.";
+const LEGEND_WITH_LATENCY: &str =
+    "Figures of single requests are medians; ± is the 95% interval over rounds.";
 
 pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
     let Run { summary, results, .. } = run;
@@ -111,7 +112,7 @@ impl Section<'_> {
         } else if info.is_some_and(|info| !info.generates()) {
             &[LOAD, LATENCY, ITEMS, INPUT_THROUGHPUT]
         } else if info.is_some() && self.results[0].default_metric() == Metric::Latency {
-            &[TTFT, LATENCY, PREFILL, DECODE, THROUGHPUT]
+            &[TTFT, LATENCY, DECODE, THROUGHPUT]
         } else {
             &[LOAD, TTFT, PREFILL, DECODE, THROUGHPUT]
         }
