@@ -11,6 +11,8 @@ use crate::{
 
 /// The word in a last message that [`Caching::Refusing`] fails on.
 pub(crate) const REFUSED_WORD: &str = "unwelcome";
+/// The random markers of two rounds may have the same first word.
+const MIN_CACHED_TOKENS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Caching {
@@ -35,7 +37,8 @@ pub(crate) fn start(caching: Caching) -> Fake {
             let shared = |earlier: &Vec<String>| {
                 earlier.iter().zip(&prompt).take_while(|(old, new)| old == new).count()
             };
-            let cached = seen.iter().map(shared).max().unwrap_or(0);
+            let hits = seen.iter().map(shared).filter(|tokens| *tokens >= MIN_CACHED_TOKENS);
+            let cached = hits.max().unwrap_or(0);
             seen.push(prompt.clone());
             drop(seen);
             complete(caching, prompt.len(), cached, request, response);

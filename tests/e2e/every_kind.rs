@@ -49,10 +49,8 @@ fn check(case: Case) {
     assert!(compared["comparisons"][0]["ratio"].is_f64(), "{compared:#}");
     assert_exports(&user, &case);
 
-    // A busy machine also keeps a result from the site, and that reason is given first.
-    let refusal =
-        user.run("publish latest --where engine=other --dry-run --hf-id a/b").exits(2).stderr;
-    assert!(refusal.contains(case.refusal) || refusal.contains("disturbed"), "{refusal}");
+    let job = result["job"].as_str().unwrap();
+    user.run(&format!("publish latest --where job={job} --dry-run")).complains(2, case.refusal);
 
     // An archive must hold all that is needed to send the same requests again.
     user.run("export latest --format archive --output run.gz").exits(0);
