@@ -135,8 +135,6 @@ fn refusal_reason(result: &JobResult) -> Option<String> {
     let is_remote = |url: &str| parse_url(url).is_ok_and(|url| !is_loopback(&url));
     let reason = match result.disturbance() {
         _ if !result.is_comparable() => "it is void, or did not succeed",
-        Some(warning) => return Some(format!("its rounds were disturbed ({})", warning.code)),
-        _ if result.hides_reasoning() => "its TTFT includes reasoning that was not streamed",
         _ if !result.workload_info().is_some_and(KindInfo::is_load_test) => "no client timed it",
         _ if !matches!(result.kind()?, Kind::Serving | Kind::Fixed) => {
             "the site ranks replies to single prompts, from a `serving` or `fixed` workload"
@@ -146,6 +144,9 @@ fn refusal_reason(result: &JobResult) -> Option<String> {
             "the site ranks the speed of one stream, and it had more"
         }
         _ if result.workload_spec.as_ref()?.cache.is_on() => "its prompts were cached",
+        // The workload's faults come first, because measuring again would not cure them.
+        Some(warning) => return Some(format!("its rounds were disturbed ({})", warning.code)),
+        _ if result.hides_reasoning() => "its TTFT includes reasoning that was not streamed",
         _ if result.sources.get(&Metric::Decode) == Some(&Source::Estimate) => {
             "its token counts are estimates"
         }
