@@ -11,13 +11,9 @@ use crate::{
     sample_data::sample,
 };
 
-/// The tokens of a text, for a tokenizer that has one for each word and each full stop.
-fn tokens(text: &str) -> Vec<&str> {
-    let words = text.split_whitespace().flat_map(|word| word.split_inclusive('.'));
-    words
-        .flat_map(|word| word.strip_suffix('.').map_or([word, ""], |bare| [bare, "."]))
-        .filter(|token| !token.is_empty())
-        .collect()
+/// Counts tokens as a tokenizer would that starts one at each space and each full stop.
+fn tokens(text: &str) -> u64 {
+    (text.matches(' ').count() + text.matches('.').count()) as u64
 }
 
 fn contents(request: &Request) -> Vec<&str> {
@@ -31,7 +27,7 @@ fn at_once(request: &Request, response: &mut Response) {
     response.event(
         &json!({"choices": [{"delta": {"content": format!("Reply \"{}\"", request.number)}}]}),
     );
-    let input: usize = contents(request).into_iter().map(|text| tokens(text).len()).sum();
+    let input: u64 = contents(request).into_iter().map(tokens).sum();
     response.end(json!({"prompt_tokens": input, "completion_tokens": request.body["max_tokens"]}));
 }
 
@@ -41,11 +37,26 @@ fn completions(fake: &Fake) -> Vec<Request> {
 
 /// The tokens that an ideal cache would serve. The sum does not depend on the prompts' order.
 fn reusable_tokens(prompts: &[String]) -> u64 {
-    let mut sorted: Vec<_> = prompts.iter().map(|prompt| tokens(prompt)).collect();
+    let mut sorted = Vec::from_iter(prompts);
     sorted.sort();
-    let alike =
-        |pair: &[Vec<&str>]| pair[0].iter().zip(&pair[1]).take_while(|(a, b)| a == b).count();
-    sorted.windows(2).map(alike).sum::<usize>() as u64
+    let shared = |pair: &[&String]| {
+        let words = pair[0].split(' ').zip(pair[1].split(' ')).skip(1);
+        words.take_while(|(one, other)| one == other).map(|(word, _)| 1 + tokens(word)).sum::<u64>()
+    };
+    sorted.windows(2).map(shared).sum()
+}
+
+/// Runs a plan. Also returns the process's peak memory in bytes, which only Linux shows. The pages
+/// of the program's own file are left out, because a test build is many times larger than a release.
+fn run_watching_memory(user: &User, plan: &str) -> (Value, Option<u64>) {
+    let run = user.write("plan.toml", plan).start("run plan.toml --json");
+    let read_kib = || {
+        sleep(Duration::from_millis(5));
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).ok()?;
+        status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let peak_kib = std::iter::from_fn(read_kib).take(30_000).max();
+    (run.wait().exits(0).result(), peak_kib.map(|kib| kib * 1024))
 }
 
 /// One session for each name. Each has three turns.
@@ -71,10 +82,11 @@ fn user_with_sessions() -> User {
 }
 
 #[test]
-fn each_sample_trace_arrives_with_its_known_totals() {
+fn each_sample_trace_arrives_with_its_known_totals_in_little_memory() {
     for (name, requests, seconds, input, output, ideal, longest) in [
         ("mooncake-conversation.jsonl", 300, Some(102.0), 4_269_971, 113_079, 345_966_u64, 120_633),
-        ("azure-conv.csv", 300, Some(84.029102), 270_000, 76_870, 0, 4_107),
+        // Short rows are raised to 8 tokens, which adds 12.
+        ("azure-conv.csv", 300, Some(84.029102), 270_000 + 12, 76_870, 0, 4_107),
         ("burstgpt.csv", 29, Some(2_288.0), 17_722, 10_280, 0, 1_574),
         ("weka-plain.json", 14, None, 401_061, 4_943, 365_056, 35_645),
         ("weka-subagents.json", 32, None, 2_254_119, 19_504, 2_022_592, 101_059),
@@ -87,9 +99,12 @@ fn each_sample_trace_arrives_with_its_known_totals() {
             "kind = 'trace'\ndataset = '{}'\nrequests = {requests}\nspeed = 1000\nwarmup = 0",
             path.display()
         );
-        let result = user.run_plan(&fake.plan(1, &keys)).exits(0).result();
+        let (result, peak_bytes) = run_watching_memory(&user, &fake.plan(1, &keys));
+        assert_eq!(peak_bytes.is_some(), cfg!(target_os = "linux"));
+        // A release's own pages take less than the rest of 100 MB.
+        assert!(peak_bytes < Some(70_000_000), "{name}: {peak_bytes:?}");
         let prompts = fake.prompts();
-        let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt).len() as u64).collect();
+        let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt)).collect();
         let limits =
             completions(&fake).into_iter().map(|request| request.body["max_tokens"].as_u64());
         assert_eq!(
@@ -145,27 +160,6 @@ fn each_sample_conversation_arrives_with_its_known_totals() {
         );
         assert_eq!(result["turns"][0]["completed"], sessions, "{name}");
     }
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn all_of_the_largest_sample_trace_replays_in_under_100_mb() {
-    let Some(path) = sample("traces/mooncake-conversation.jsonl") else { return };
-    let fake = Fake::engine(at_once);
-    let user = User::new();
-    let keys =
-        format!("kind = 'trace'\ndataset = '{}'\nrequests = 300\nspeed = 100", path.display());
-    let run = user.write("plan.toml", fake.plan(1, &keys)).start("run plan.toml --json");
-    // The pages of the program's own file are left out, because a test build is many times larger.
-    let heap_kib = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).ok()?;
-        status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    let readings =
-        std::iter::from_fn(heap_kib).take(30_000).inspect(|_| sleep(Duration::from_millis(2)));
-    let peak_kib = readings.max().unwrap();
-    assert_eq!(run.wait().exits(0).result()["requests"]["completed"], 300);
-    assert!(peak_kib * 1024 < 70_000_000, "{peak_kib} KiB, and a release's own pages take 30 MB");
 }
 
 #[test]
@@ -248,7 +242,7 @@ fn prefixes_and_a_primed_depth_are_shared_at_their_exact_lengths() {
     assert_near(&result["metrics"]["ideal_cache_hit_rate"], 240.0 / 600.0);
 
     let (prompts, result) = run("prompt_tokens = 50\ndepth = 200\nrequests = 2");
-    let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt).len()).collect();
+    let lengths: Vec<_> = prompts.iter().map(|prompt| tokens(prompt)).collect();
     assert_eq!(lengths[1..], [200, 250, 250]);
     assert_eq!(reusable_tokens(&prompts), 2 * 200);
     assert_eq!(result["requests"]["completed"], 2);
