@@ -1,12 +1,12 @@
 //! Speed against depth: one table for the workloads of a run that differ only in their `depth`.
 
 use regatta_shared::{
-    base::{digest::Digest, text::figure},
+    base::digest::Digest,
     results::{metrics::Metric, result::JobResult},
 };
 
 use super::{
-    Table, UNKNOWN,
+    Table,
     cache::share,
     column::{DECODE, PREFILL, TTFT},
     names::Names,
@@ -30,31 +30,22 @@ fn draw_sweep(sweep: &[&JobResult]) -> String {
     let columns = [TTFT, PREFILL, DECODE];
     let cells = columns.each_ref().map(|column| column.cells(&results));
 
-    let mut table = Table::new("<>>>>>>");
+    let mut table = Table::new("<>>>>>");
     let [ttft, prefill, decode] = columns.each_ref().map(|column| column.heading());
-    table.row(["", "depth", "cache", &ttft, &prefill, &decode, "decode"]);
+    table.row(["", "depth", "cache", &ttft, &prefill, &decode]);
     let [ttft, prefill, decode] = columns.each_ref().map(|column| column.unit());
-    table.row(["", "tokens", "hits", &ttft, &prefill, &decode, "ratio"]);
-    let points = curves.iter().flat_map(|curve| curve.iter().map(|result| (curve[0], *result)));
-    for (index, (shallowest, result)) in points.enumerate() {
-        let is_first = result.job == shallowest.job;
+    table.row(["", "tokens", "hits", &ttft, &prefill, &decode]);
+    for (index, result) in results.iter().enumerate() {
+        let opens_curve = curves.iter().any(|curve| curve[0].job == result.job);
         let mut row = vec![
-            if is_first { names.of(result) } else { String::new() },
+            if opens_curve { names.of(result) } else { String::new() },
             depth(result).to_string(),
             share(result.headline(Metric::CacheHitRate)),
         ];
         row.extend(cells.iter().map(|column| column[index].clone()));
-        row.push(if is_first { "base".to_owned() } else { decode_ratio(shallowest, result) });
         table.row(row);
     }
     format!("speed against depth\n\n{}", table.draw())
-}
-
-fn decode_ratio(base: &JobResult, result: &JobResult) -> String {
-    match (base.headline(Metric::Decode), result.headline(Metric::Decode)) {
-        (Some(base), Some(own)) => format!("{}x", figure(own / base)),
-        _ => UNKNOWN.to_owned(),
-    }
 }
 
 fn depth(result: &JobResult) -> u32 {
