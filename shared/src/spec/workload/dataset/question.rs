@@ -125,7 +125,12 @@ impl Choices {
                     let cell = field(entry, &keys.each_ref().map(String::as_str));
                     cell.map(as_text).filter(|text| !text.trim().is_empty())
                 };
-                Self { texts: ('a'..='z').map_while(under).collect(), labels: Vec::new() }
+                let mut letters = 'a'..='z';
+                let texts: Vec<_> = letters.by_ref().map_while(under).collect();
+                if !texts.is_empty() && letters.next().and_then(under).is_some() {
+                    return Err(Invalid::new("a choice is empty, but the one after it is not"));
+                }
+                Self { texts, labels: Vec::new() }
             }
         };
         if choices.texts.len() > choice::MAX_CHOICES {

@@ -268,6 +268,7 @@ fn a_question_that_cannot_be_graded_is_named_by_its_line() {
         ),
         (Grader::Choice, "a.csv", "question,a,b,answer\nQ,x,y,2", "row 2: the answer `2` is none"),
         (Grader::Choice, "a.csv", "question,a,b,answer\nQ,1,2,1", "is the text of another"),
+        (Grader::Choice, "a.csv", "question,a,b,c,answer\nQ,x,,z,A", "a choice is empty"),
         (Grader::Choice, "a.csv", "question,a,b,answer\nQ,O,A,A", "is the text of another"),
         (
             Grader::ToolCall,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::row::{Row, Sharing, Turn, microseconds, parse_instant};
+use super::row::{Row, Sharing, Turn, microseconds, parse_instant, whole};
 use crate::base::{digest::Digest, text::Invalid};
 
 const MOONCAKE_BLOCK_TOKENS: u32 = 512;
@@ -17,18 +17,18 @@ const SECOND_US: f64 = 1e6;
 pub(super) struct Entry {
     // Mooncake
     timestamp: Option<f64>,
-    input_length: Option<Tokens>,
-    output_length: Option<Tokens>,
+    input_length: Option<Count>,
+    output_length: Option<Count>,
     hash_ids: Option<Vec<BlockId>>,
     // WEKA
-    block_size: Option<Tokens>,
+    block_size: Option<Count>,
     requests: Option<Vec<WekaRequest>>,
     // TraceLab
     session_id: Option<Value>,
-    round_index: Option<u64>,
-    input_tokens_total: Option<Tokens>,
-    prefix_tokens: Option<Tokens>,
-    output_tokens: Option<Tokens>,
+    round_index: Option<Count>,
+    input_tokens_total: Option<Count>,
+    prefix_tokens: Option<Count>,
+    output_tokens: Option<Count>,
     timing_events: Option<Vec<Event>>,
 }
 
@@ -37,9 +37,9 @@ pub(super) struct Entry {
 struct WekaRequest {
     t: Option<f64>,
     #[serde(rename = "in")]
-    input: Option<Tokens>,
+    input: Option<Count>,
     #[serde(rename = "out")]
-    output: Option<Tokens>,
+    output: Option<Count>,
     hash_ids: Option<Vec<BlockId>>,
     think_time: Option<f64>,
     requests: Option<Vec<WekaRequest>>,
@@ -51,26 +51,21 @@ struct Event {
     timestamp: Option<String>,
 }
 
-/// A count of tokens. Tools that keep every number as a float write it as `512.0`.
+/// A whole number. Tools that keep every number as a float write it as `512.0`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
-struct Tokens(u32);
+struct Count(u32);
 
 /// An id may be a hash, which some tools write with a sign.
 #[derive(Deserialize)]
 #[serde(try_from = "serde_json::Number")]
 struct BlockId(u64);
 
-impl TryFrom<f64> for Tokens {
+impl TryFrom<f64> for Count {
     type Error = String;
 
     fn try_from(number: f64) -> Result<Self, String> {
-        let count = number as u32;
-        if f64::from(count) == number {
-            Ok(Self(count))
-        } else {
-            Err(format!("{number} is not a count of tokens"))
-        }
+        whole(number).map(Self).ok_or_else(|| format!("{number} is not a count"))
     }
 }
 
@@ -79,6 +74,7 @@ impl TryFrom<serde_json::Number> for BlockId {
 
     fn try_from(number: serde_json::Number) -> Result<Self, String> {
         let id = number.as_u64().or(number.as_i64().map(i64::cast_unsigned));
+        let id = id.or_else(|| whole(number.as_f64()?).map(u64::from));
         id.map(Self).ok_or_else(|| format!("the block id {number} is not a whole number"))
     }
 }
@@ -138,7 +134,7 @@ impl Entry {
             time_us.ok_or_else(|| Invalid::new("none of its `timing_events` has a time"))?;
         let turn = Turn {
             session: Digest::of(required("session_id", self.session_id)?.to_string()).seed(),
-            order: self.round_index.unwrap_or(position),
+            order: self.round_index.map_or(position, |index| index.0.into()),
             end_us: times.into_iter().max().unwrap_or(time_us),
             ..Turn::default()
         };

@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::base::text::{Invalid, shorten};
 
-/// More than a year in any unit. It keeps differences of times from overflowing.
+/// Later than any real time. The bound keeps differences of times from overflowing.
 const MAX_MICROSECONDS: f64 = 1e18;
 
 #[derive(Default)]
@@ -42,6 +42,11 @@ pub(super) struct Turn {
     pub(super) think_us: Option<u64>,
     /// When the reply ended. If that is unknown, when the request was sent.
     pub(super) end_us: i64,
+}
+
+/// Returns `None` unless the number is whole, and small enough to be a count.
+pub(super) fn whole(number: f64) -> Option<u32> {
+    Some(number as u32).filter(|count| f64::from(*count) == number)
 }
 
 /// Converts a time in units of `unit_us` microseconds.

@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read as _};
 
 use super::{
-    row::{Row, microseconds, parse_instant},
+    row::{Row, microseconds, parse_instant, whole},
     selection::Selection,
 };
 use crate::{
@@ -44,6 +44,9 @@ pub(super) fn read(mut file: impl BufRead, selection: &mut Selection) -> Result<
             let is_empty =
                 line.chars().all(|letter| letter.is_whitespace() || ",;\"".contains(letter));
             match &header {
+                None if line.starts_with('{') => {
+                    return Err(DatasetError::at_line(number, "remove the text above this JSON"));
+                }
                 None if number > MAX_LINES_ABOVE => return Err(no_header()),
                 None => header = Header::find(line),
                 // Files that were joined repeat their header.
@@ -59,6 +62,9 @@ pub(super) fn read(mut file: impl BufRead, selection: &mut Selection) -> Result<
             }
         }
         bytes.clear();
+    }
+    if number == 0 {
+        return Err(DatasetError::Empty("rows"));
     }
     header.map(drop).ok_or_else(no_header)
 }
@@ -99,9 +105,9 @@ impl Header {
             return Err(Invalid(format!("it has {found}, and the header has {width}")));
         }
         let count = |column: usize| {
-            // "1.000" is a thousand in much of the world, so only ".0" may follow a count.
+            // "1.000" is a thousand in much of the world, so it is not read as 1.
             let cell = cells[column];
-            cell.strip_suffix(".0").unwrap_or(cell).parse::<u32>().map_err(|_| {
+            cell.parse().ok().and_then(whole).filter(|_| !cell.ends_with(".000")).ok_or_else(|| {
                 let name = &self.names[column];
                 Invalid(format!("`{name}` is `{}`, which is not a whole number", shorten(cell, 60)))
             })

@@ -80,12 +80,12 @@ fn mooncake(ms: u32, input: u32, ids: &[u32]) -> String {
 #[test]
 fn every_way_of_saving_gives_the_same_rows() {
     let row = |ms, input| {
-        format!(r#"{{"timestamp": {ms}, "input_length": {input}, "output_length": 9.0}}"#)
+        format!(r#"{{"timestamp": {ms}, "input_length": {input}, "output_length": 9.0, "hash_ids": [{input}.0]}}"#)
     };
     for file in [
         format!("{AZURE}\r\n2023-11-16 23:59:59.5000000,100,9\r\n2023-11-17 00:00:01.0000000,200,9\r\n"),
         format!("{AZURE}\n2024-05-10 00:00:00+00:00,100,9\n2024-05-10 02:00:01.5+02:00,200,9"),
-        "Timestamp,Session ID,Request tokens,Response tokens\n5.0,\"a,b\",100,9\n6.5,,200,9".into(),
+        "Timestamp,Session ID,Request tokens,Response tokens\n5.0,\"a,b\",100,9\n6.5,,2.00E+02,9.00".into(),
         "\u{feff}Our trace\n\n\"response_tokens\"; timestamp ;REQUEST TOKENS;\n9;6.5;200;\n;;;\n9;5;100".into(),
         format!("{AZURE}\r1,100,9\r{AZURE}\r2.5,200,9\r").replace(',', "\t"),
         format!("{}\r\n\r\n{}", row(1000, 100), row(2500, 200)),
@@ -170,7 +170,9 @@ fn a_malformed_row_is_named_by_its_line() {
     let good = mooncake(0, 100, &[1]);
     for (file, cause) in [
         (format!("{good}\n{}", good.replace("output_", "")), "line 3: it has no `output_length`"),
-        (format!("{good}{}", good.replace("100", "-5")), "line 2: -5 is not a count of tokens"),
+        (format!("{good}{}", good.replace("100", "-5")), "line 2: -5 is not a count"),
+        (format!("# notes\n{good}"), "line 2: remove the text above"),
+        (String::new(), "it has no rows"),
         (format!("{good}{}", good.replace(":0", ":\"now\"")), "line 2: invalid type"),
         (format!("{good}{}{good}", good.replace('}', "")), "line 2: the entry that starts here"),
         (format!("[\n{good},\n7]"), "line 4: invalid type"),
