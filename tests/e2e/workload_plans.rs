@@ -34,7 +34,7 @@ fn check_names_a_scale_that_fits_the_model() {
          [[workload]]\nkind = 'trace'\ndataset = 'trace.csv'",
     );
     let notices = |edits: &str| {
-        let check = user.run(&format!("check plan.toml --json {edits}"));
+        let check = user.run(format!("check plan.toml --json {edits}").trim_end());
         check.complains(0, "passed over 1 row").json()["notices"].to_string()
     };
     assert_has(notices(""), "model holds only 2048 tokens; set scale = 0.098");

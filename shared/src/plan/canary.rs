@@ -80,3 +80,43 @@ fn with_choices(section: &Table<'_>, question: &str, expected: &str) -> Result<S
     }
     Ok(choice::prompt(question, &choices))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        fixtures::CATALOG,
+        plan::Plan,
+        spec::{conversation::ToolCall, grade::Reply},
+    };
+
+    fn case_with(keys: &str) -> Result<Case, PlanError> {
+        let text = format!(
+            "[[model]]\nsource = 'm.gguf'\n[[engine]]\nkind = 'llama-cpp'\n[[workload]]\n\
+             kind = 'fixed'\n[[canary.case]]\nprompt = 'Q'\n{keys}"
+        );
+        Ok(Plan::parse(&text, CATALOG)?.canary.unwrap().cases.pop().unwrap())
+    }
+
+    #[test]
+    fn a_case_can_use_any_grader() {
+        let call = [ToolCall { id: "1".into(), name: "f".into(), arguments: r#"{"a": 1}"#.into() }];
+        let said = |text| Reply { text, ..Reply::default() };
+        for (keys, prompt, right, wrong) in [
+            ("number = 18", "####", said("So #### 18"), said("#### 180")),
+            ("choices = ['x', 5]\nchoice = 'B'", "A. x\nB. 5", said("B) 5"), said("A")),
+            (
+                "tools = [{ name = 'f' }]\ntool_call = { name = 'f', arguments.a = 1 }",
+                "Q",
+                Reply { tool_calls: &call, ..Reply::default() },
+                said("f(1)"),
+            ),
+        ] {
+            let case = case_with(keys).unwrap();
+            assert!(case.prompt.contains(prompt), "{}", case.prompt);
+            assert!(case.judge(right).is_none() && case.judge(wrong).is_some(), "{keys}");
+        }
+        let error = case_with("choices = ['x', 'y']\nchoice = 'C'").unwrap_err();
+        assert!(error.message.contains("the letter of one"), "{error}");
+    }
+}

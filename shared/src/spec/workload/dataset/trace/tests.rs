@@ -80,7 +80,9 @@ fn mooncake(ms: u32, input: u32, ids: &[u32]) -> String {
 #[test]
 fn every_way_of_saving_gives_the_same_rows() {
     let row = |ms, input| {
-        format!(r#"{{"timestamp": {ms}, "input_length": {input}, "output_length": 9.0, "hash_ids": [{input}.0]}}"#)
+        format!(
+            r#"{{"timestamp": {ms}, "input_length": {input}, "output_length": 9.0, "hash_ids": [{input}.0]}}"#
+        )
     };
     for file in [
         format!("{AZURE}\r\n2023-11-16 23:59:59.5000000,100,9\r\n2023-11-17 00:00:01.0000000,200,9\r\n"),
