@@ -129,13 +129,20 @@ fn row<const CELLS: usize>(cells: [String; CELLS]) -> String {
 /// Text that may quote a user, a server or a model. Their words must not start a line, where even
 /// a plain word such as `1.` has a meaning.
 fn prose(text: &str) -> String {
-    let plain = pattern!(r"^\(?[\p{L}\p{N}]+([.,'_-][\p{L}\p{N}]+)*%?\)?[.,;:]?$");
-    let reference = pattern!(r"(?i)www\.|gh-\d");
+    // Regatta's messages put names and commands in backticks. Each becomes one code span.
+    let quotation_or_word = pattern!(r"(\(?)`([^`]+)`([).,;:]*)(?: |$)|\S+");
     let text = text::one_line(&text::shorten(text, MAX_TEXT_CHARS));
-    let words = text.split_whitespace().map(|word| {
-        if plain.is_match(word) && !reference.is_match(word) { word.to_owned() } else { code(word) }
+    let parts = quotation_or_word.captures_iter(&text).map(|part| match part.get(2) {
+        Some(quoted) => format!("{}{}{}", &part[1], code(quoted.as_str()), &part[3]),
+        None if is_plain(&part[0]) => part[0].to_owned(),
+        None => code(&part[0]),
     });
-    words.collect::<Vec<_>>().join(" ")
+    parts.collect::<Vec<_>>().join(" ")
+}
+
+fn is_plain(word: &str) -> bool {
+    pattern!(r"^\(?[\p{L}\p{N}]+([.,'_-][\p{L}\p{N}]+)*%?\)?[.,;:]?$").is_match(word)
+        && !pattern!(r"(?i)www\.|gh-\d").is_match(word)
 }
 
 /// The fence has more backticks than any run of them in the text.
@@ -187,8 +194,8 @@ mod tests {
     #[test]
     fn only_words_that_could_be_markup_become_code() {
         assert_eq!(
-            prose("ttft_ms rose 4.5% (a-b); ask @ops, see #7\nor www.example.com `x`"),
-            "ttft_ms rose 4.5% (a-b); ask `@ops,` see `#7` or `www.example.com` `` `x` ``"
+            prose("ttft_ms rose 4.5% (a-b); ask @ops, see #7\nor www.example.com (`a b`), x`"),
+            "ttft_ms rose 4.5% (a-b); ask `@ops,` see `#7` or `www.example.com` (`a b`), `` x` ``"
         );
     }
 
