@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// `regatta show` has the whole note.
-const NOTE_CHARS: usize = 60;
+const NOTE_CHARS: usize = 80;
 const DATE_CHARS: usize = "2026-03-01".len();
 
 #[derive(clap::Args)]
@@ -110,12 +110,11 @@ pub(super) fn as_json(summary: &RunSummary) -> Value {
 
 pub(super) fn draw(runs: &[RunSummary]) -> String {
     let has_tags = runs.iter().any(|run| !run.tags.is_empty());
-    let has_notes = runs.iter().any(|run| run.note.is_some());
     let mut header = vec!["run", "submitted", "name", "status", "jobs"];
     header.extend(has_tags.then_some("tags"));
-    header.extend(has_notes.then_some("note"));
     let mut table = Table::new(&"<".repeat(header.len()));
     table.row(header);
+    let mut notes = String::new();
     for run in runs {
         let jobs: Vec<_> =
             run.jobs.iter().map(|(status, count)| format!("{count} {status}")).collect();
@@ -127,10 +126,13 @@ pub(super) fn draw(runs: &[RunSummary]) -> String {
             jobs.join(", "),
         ];
         cells.extend(has_tags.then(|| run.tags.join(" ")));
-        cells.extend(run.note.as_ref().map(|note| shorten(note, NOTE_CHARS)));
         table.row(cells);
+        if let Some(note) = &run.note {
+            notes +=
+                &render::paragraph(&format!("note on {}: ", run.run), &shorten(note, NOTE_CHARS));
+        }
     }
-    table.draw()
+    if notes.is_empty() { table.draw() } else { format!("{}\n{notes}", table.draw()) }
 }
 
 fn parse_start(text: &str) -> Result<Timestamp, Invalid> {
