@@ -1,6 +1,6 @@
 //! `regatta bisect`, on a local git repository of 16 commits with a slow one planted in it.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use regatta_shared::{
     queue::task::Outcome,
@@ -54,11 +54,10 @@ fn make_repository(user: &User) -> Vec<String> {
     git(&["rev-list", "--reverse", "main"]).lines().map(str::to_owned).collect()
 }
 
-fn source_plan(workload: &str) -> String {
+fn source_plan(model: &Path, workload: &str) -> String {
     format!(
-        "rounds = 4\nremeasure = 10\n[[model]]\nsource = {:?}\n[[engine]]\nkind = 'llama-cpp'\n\
-         source = 'engine'\n[[workload]]\n{workload}\n",
-        gguf()
+        "rounds = 4\nremeasure = 10\n[[model]]\nsource = {model:?}\n[[engine]]\nkind = 'llama-cpp'\n\
+         source = 'engine'\n[[workload]]\n{workload}\n"
     )
 }
 
@@ -75,7 +74,7 @@ fn a_bisection_steps_round_a_failed_build_and_says_when_it_leaves_a_range() {
     builder.inventory.capabilities.extend(["llama-cpp.launch.source".to_owned()]);
     let fleet = ScriptedFleet::with_agent(builder, |round| round.at_tpot(4.0));
     let commits = make_repository(&fleet.user);
-    fleet.user.write("plan.toml", source_plan(WORKLOAD));
+    fleet.user.write("plan.toml", source_plan(Path::new("m.gguf"), WORKLOAD)).write("m.gguf", "GGUF");
     let plant = |slow: usize| {
         let commits = commits.clone();
         fleet.set_script(move |round| {
@@ -138,7 +137,7 @@ fn a_bisection_steps_round_a_failed_build_and_says_when_it_leaves_a_range() {
 fn a_bisection_finds_the_slow_commit_that_was_planted_in_a_real_repository() {
     let user = User::with_engines_only();
     let commits = make_repository(&user);
-    user.write("plan.toml", source_plan(&WORKLOAD.replace("requests = 4", "requests = 3")));
+    user.write("plan.toml", source_plan(gguf(), &WORKLOAD.replace("requests = 4", "requests = 3")));
     let line = format!("bisect plan.toml --good {} --bad main --json", commits[0]);
     let found = user.run(&line).exits(0).json();
     println!("{}", user.run("studies show").exits(0).stdout);

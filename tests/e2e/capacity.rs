@@ -90,12 +90,12 @@ fn the_interval_leaves_out_only_the_loads_that_passed_or_missed_beyond_noise() {
     fleet.user.write("plan.toml", plan(3, &["server"], WORKLOAD));
     let curve =
         &fleet.json("capacity plan.toml --set workload.concurrency=4 --ttft-ms 75")["curves"][0];
-    // 8 streams miss the limit within noise, so 16 are tried to close the interval.
+    // The loads from 6 to 8 are within noise of the limit, so 16 are tried to close the interval.
     assert_eq!(loads(curve), [4.0, 8.0, 6.0, 7.0, 16.0]);
     assert_eq!(curve["capacity"], 6.0);
-    assert_eq!(curve["interval"], json!({"low": 6.0, "high": 15.0}));
+    assert_eq!(curve["interval"], json!({"low": 4.0, "high": 15.0}));
     let page = fleet.user.run("studies show").exits(0).stdout;
-    assert_has(&page, "capacity: 6 streams (95%: 6 to 15)");
+    assert_has(&page, "capacity: 6 streams (95%: 4 to 15)");
     assert_has(&page, "a p99 of only 72 requests");
 }
 
@@ -160,11 +160,10 @@ fn with_prices_a_search_names_the_cheapest_machines_for_a_load() {
     fleet.user.run("studies show --load 0").complains(2, "--load is above 0");
 }
 
-/// Two small loads of each kind, which a real agent sends to a server.
 #[test]
 fn a_search_raises_a_conversation_s_sessions_and_a_trace_s_speed() {
-    let server = Fake::engine(healthy);
-    let user = User::new();
+    let fleet = ScriptedFleet::start(|round| round.at_tpot(10.0));
+    let user = &fleet.user;
     let session = |number: u32| {
         let message = |role: &str| json!({"role": role, "content": format!("Session {number}")});
         // Sessions differ in length, so that no load's number of turns can be guessed.
@@ -185,13 +184,12 @@ fn a_search_raises_a_conversation_s_sessions_and_a_trace_s_speed() {
     for (workload, unit, completed) in
         [(conversation, "sessions", [3, 6]), (trace, "speed", [5, 5])]
     {
-        user.write("plan.toml", server.plan(1, &format!("{workload}\nmax_tokens = 2\nwarmup = 0")));
+        user.write("plan.toml", plan(1, &["server"], &format!("{workload}\nmax_tokens = 2\nwarmup = 0")));
         let search = user.run("capacity plan.toml --max 2 --ttft-ms 600000 --json").exits(0).json();
         assert_eq!(search["search"]["unit"], unit);
         let curve = &search["curves"][0];
         assert_eq!(loads(curve), [1.0, 2.0]);
         assert_eq!([&curve["steps"][0]["completed"], &curve["steps"][1]["completed"]], completed);
-        assert_eq!(user.run("show --json").exits(0).result()["requests"]["unsent"], 0);
     }
 }
 

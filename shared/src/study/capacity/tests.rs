@@ -12,7 +12,7 @@ use crate::{
 };
 
 fn spec(workload: Workload) -> RunSpec {
-    RunSpec { workloads: vec![workload], ..fixtures::spec() }
+    RunSpec { rounds: 1, workloads: vec![workload], ..fixtures::spec() }
 }
 
 fn by_rate() -> Workload {
