@@ -74,7 +74,10 @@ fn a_bisection_steps_round_a_failed_build_and_says_when_it_leaves_a_range() {
     builder.inventory.capabilities.extend(["llama-cpp.launch.source".to_owned()]);
     let fleet = ScriptedFleet::with_agent(builder, |round| round.at_tpot(4.0));
     let commits = make_repository(&fleet.user);
-    fleet.user.write("plan.toml", source_plan(Path::new("m.gguf"), WORKLOAD)).write("m.gguf", "GGUF");
+    fleet
+        .user
+        .write("plan.toml", source_plan(Path::new("m.gguf"), WORKLOAD))
+        .write("m.gguf", "GGUF");
     let plant = |slow: usize| {
         let commits = commits.clone();
         fleet.set_script(move |round| {

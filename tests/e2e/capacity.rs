@@ -184,7 +184,10 @@ fn a_search_raises_a_conversation_s_sessions_and_a_trace_s_speed() {
     for (workload, unit, completed) in
         [(conversation, "sessions", [3, 6]), (trace, "speed", [5, 5])]
     {
-        user.write("plan.toml", plan(1, &["server"], &format!("{workload}\nmax_tokens = 2\nwarmup = 0")));
+        user.write(
+            "plan.toml",
+            plan(1, &["server"], &format!("{workload}\nmax_tokens = 2\nwarmup = 0")),
+        );
         let search = user.run("capacity plan.toml --max 2 --ttft-ms 600000 --json").exits(0).json();
         assert_eq!(search["search"]["unit"], unit);
         let curve = &search["curves"][0];

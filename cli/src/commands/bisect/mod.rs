@@ -26,12 +26,12 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "If the plan's engine has a `source`, the ends are refs and the search is over commits. Otherwise they
-are versions. It exits 0 if it finds the first slow one, or a range that holds it.
+    after_help = "If the plan's engine has a `source`, the ends are refs and the search is over commits.
+Otherwise they are versions. It exits 0 if it finds the first slow one, or a range that holds it.
 
 Examples:
-  regatta bisect plan.toml --good 8508 --bad 9222
-  regatta bisect plan.toml --set engine.source=https://github.com/ggml-org/llama.cpp --good b9000 --bad master"
+  regatta bisect plan.toml --good 8224 --bad 9222
+  regatta bisect plan.toml --set engine.source=llama.cpp --good b9000 --bad master"
 )]
 pub(super) struct Args {
     /// A TOML file, or a name from `regatta plans`, with one model, one engine and one workload

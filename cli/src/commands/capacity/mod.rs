@@ -31,14 +31,14 @@ const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The search doubles the plan's concurrency, its rate or a trace's speed until throughput stops growing.
+    after_help = "The search doubles the plan's concurrency, rate or trace speed until throughput stops growing.
 With a limit, it finds the highest load that meets the limit. Each load is a run.
 It exits 1 if any engine has no load that passed.
 
 Examples:
   regatta capacity plan.toml
   regatta capacity plan.toml --set workload.rate=1 --ttft-ms 2000 --tpot-ms 50
-  regatta capacity plan.toml --ttft-ms 2000 --load 200 --price spark=0.35 --price h100=2.50"
+  regatta capacity plan.toml --ttft-ms 2000 --load 200 --price spark=0.35 --price h100=2.5"
 )]
 pub(super) struct Args {
     /// A TOML file, or a name from `regatta plans`. Its one workload gives the first load
