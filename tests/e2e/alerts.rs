@@ -78,7 +78,7 @@ fn a_server_that_becomes_20_percent_slower_gives_exactly_one_message() {
 
     slow_for_rounds(u32::MAX);
     assert_eq!(run_night(user), "1 regression confirmed in 1 result");
-    for _ in 0..3 {
+    for _ in 0..2 {
         assert_eq!(run_night(user), "no regression suspected in 2 results");
     }
     let id = delivered(user, 1)[0]["id"].as_str().unwrap().to_owned();

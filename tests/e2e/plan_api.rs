@@ -66,7 +66,7 @@ fn the_coordinator_reads_no_source_image_or_projector_that_a_plan_names() {
     let local = "a coordinator reads no local files";
     for (model, engine, workload, reason) in [
         (format!("projector = '{file}'"), none(), none(), local),
-        (format!("projector = 'ollama://{host}/lab/m'"), none(), none(), "only from the Hub"),
+        (none(), format!("settings.draft_model = 'ollama://{host}/lab/m'"), none(), "only from"),
         (none(), format!("settings.draft_model = '{file}'"), none(), local),
         (none(), format!("source = '{folder}'"), none(), local),
         (none(), format!("source = 'file://{folder}'"), none(), "--allow-source"),

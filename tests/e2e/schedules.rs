@@ -173,6 +173,13 @@ fn commit(user: &User) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
+fn source_plan(repository: &str) -> String {
+    format!(
+        "[[model]]\nsource = 'm.gguf'\n[[engine]]\nkind = 'llama-cpp'\nsource = '{repository}'\n\
+         ref = 'main'\n[[workload]]\n{WORKLOAD}"
+    )
+}
+
 #[test]
 fn a_branch_is_resolved_each_time_and_its_commits_share_one_history() {
     let author = User::new();
@@ -186,11 +193,7 @@ fn a_branch_is_resolved_each_time_and_its_commits_share_one_history() {
         round.at_tpot(10.0).with_report(|report| report.facts.version.clone_from(&source.commit))
     });
     let user = &fleet.user;
-    let plan = format!(
-        "[[model]]\nsource = 'm.gguf'\n[[engine]]\nkind = 'llama-cpp'\nsource = '{repository}'\n\
-         ref = 'main'\n[[workload]]\n{WORKLOAD}"
-    );
-    user.write("m.gguf", "GGUF").write("plan.toml", plan);
+    user.write("m.gguf", "GGUF").write("plan.toml", source_plan(&repository));
     user.run("schedule add plan.toml --name night --every 1s --if-changed").exits(0);
     fs::remove_file(user.path("m.gguf")).unwrap();
 
@@ -222,6 +225,11 @@ fn mistakes_are_refused_with_their_fix() {
     ] {
         add(flags).complains(2, reason);
     }
+    commit(&user);
+    let repository = format!("file://{}", user.path("engine").display());
+    user.write("m.gguf", "GGUF").write("source.toml", source_plan(&repository));
+    user.run("schedule add source.toml --name night --every 6h").complains(2, "--allow-source");
+
     add("--cron @monthly --time-zone Asia/Tokyo").complains(0, "no agent is online");
     add("--every 6h").complains(1, "remove it and add it again");
     assert_has(user.run("schedule list").exits(0).stdout, "@monthly in Asia/Tokyo");
