@@ -187,3 +187,28 @@ async fn only_a_user_s_download_is_replaced_by_a_local_file_with_the_same_hash()
     lab.freeze(Mode::Coordinator, &plan).await.unwrap();
     assert!(blob.exists());
 }
+
+#[tokio::test]
+async fn a_refresh_moves_latest_and_a_branch_and_keeps_the_author_s_files() {
+    let lab = Lab::new();
+    let progress = Reporter::default();
+    let stale_digest = Some(Digest::of("old weights"));
+    for (source, expected) in [(HUB_MODEL, Some(Digest::of("GGUF"))), ("m.gguf", stale_digest)] {
+        let text = plan(source, "p.jsonl");
+        let frozen = lab.freeze(lab.as_user(), &text).await.unwrap().spec;
+        let mut stale = frozen.clone();
+        stale.engines[0].launch = fixtures::engine("old").launch;
+        stale.models[0].sources[0].files[0].digest = stale_digest;
+
+        let freezer = Freezer {
+            hub: hub_at(&lab.hub, &[]),
+            ..Freezer::new(Mode::Coordinator, &lab.temp.cache, &OneRelease, &progress).unwrap()
+        };
+        let plan = Plan::parse(&text, &OneRelease.kinds()).unwrap();
+        let Refreshed { spec, can_move, notices } = freezer.refresh(plan, stale).await.unwrap();
+        assert!(can_move && notices.is_empty(), "{notices:?}");
+        assert_eq!(spec.engines, frozen.engines);
+        assert_eq!(spec.workloads, frozen.workloads);
+        assert_eq!(spec.models[0].sources[0].files[0].digest, expected);
+    }
+}
