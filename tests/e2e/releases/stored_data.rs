@@ -21,7 +21,7 @@ fn assert_prints_as_it_did(user: &User, printed: &Path) {
     }
 }
 
-/// A later release may print more keys, but it may not drop a key or change a value.
+/// A later release may print more keys and more notes on a verdict, but it may not drop a key or change a value.
 fn assert_contains(now: &Value, then: &Value, place: &str) {
     match (now, then) {
         (Value::Object(now), Value::Object(then)) => {
@@ -29,6 +29,11 @@ fn assert_contains(now: &Value, then: &Value, place: &str) {
                 let place = format!("{place}.{key}");
                 assert_contains(now.get(key).expect(&place), value, &place);
             }
+        }
+        (Value::Array(now), Value::Array(then))
+            if place.contains(".comparisons[") && place.ends_with(".notes") =>
+        {
+            assert!(now.starts_with(then), "{place}: {now:?} does not start with {then:?}");
         }
         (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
             for (index, (now, then)) in now.iter().zip(then).enumerate() {
