@@ -15,6 +15,7 @@ use regatta_shared::{
     spec::{
         canary::Case,
         conversation::{Message, Part, Role},
+        engine::Engine,
         grade::Answer,
         workload::{self, Cache, History, PlannedRequest, Requests, Workload, filler},
     },
@@ -24,12 +25,24 @@ use super::{
     generated::Generated,
     transcript::{LiveReplies, Transcript},
 };
-use crate::{engines::Prompt, executor::Workspace};
+use crate::{
+    engines::{Prompt, ollama},
+    executor::Workspace,
+};
 
 #[derive(Clone)]
 pub(super) struct Drafts {
     pub(super) workload: Workload,
     artifacts: BTreeMap<Digest, PathBuf>,
+    /// Whether a trace's prompts all end by asking for a long reply, even where that replaces words
+    /// that the next turn shares. See [`needs_invitation`].
+    pub(super) always_invites: bool,
+}
+
+/// A model may continue random words by repeating one, and Ollama then breaks the reply off, which
+/// would end the session.
+pub(super) fn needs_invitation(engine: &Engine) -> bool {
+    engine.kind == ollama::NAME
 }
 
 /// The parts of a round, in their order.
@@ -78,7 +91,7 @@ impl Drafts {
     }
 
     pub(super) fn new(workload: Workload, artifacts: BTreeMap<Digest, PathBuf>) -> Self {
-        Self { workload, artifacts }
+        Self { workload, artifacts, always_invites: false }
     }
 
     /// The right answers, if the prompts are questions.
@@ -108,6 +121,7 @@ impl Drafts {
             workload: self.workload.clone(),
             phase,
             markers,
+            always_invites: self.always_invites && self.workload.trace().is_some(),
             planned: self.planned(phase)?.peekable(),
             number: 0,
             transcript: Transcript::default(),
@@ -157,6 +171,7 @@ pub(super) struct DraftIter {
     workload: Workload,
     phase: Phase,
     markers: Markers,
+    always_invites: bool,
     planned: Peekable<Requests>,
     /// The position of the next request within its phase.
     number: u32,
@@ -185,8 +200,11 @@ impl DraftIter {
         let (mut content, live) = content_of(prompt, &mut self.transcript, is_live, seed);
         if let Content::Generated(Generated::Words { words, own_tokens }) = &mut content {
             let shared = words.shared_tokens().max(self.shared_with_next(session));
-            let is_primer = self.phase == Phase::Primer;
-            *own_tokens = if is_primer { 0 } else { words.tokens().saturating_sub(shared) };
+            *own_tokens = match self.phase {
+                Phase::Primer => 0,
+                _ if self.always_invites => words.tokens(),
+                _ => words.tokens().saturating_sub(shared),
+            };
         }
         let group = self.group(&content);
         let marker = self.marker(&content, group);

@@ -9,7 +9,7 @@ use regatta_shared::spec::workload::{
 pub(super) enum Generated {
     /// The fields of a `Part::Filler`, which shares nothing with other prompts.
     Filler { seed: u32, index: u32, tokens: u32 },
-    /// A prompt that may share its start with others. Its last `own_tokens` are in no other prompt.
+    /// A prompt that may share its start with others. Its last `own_tokens` may be replaced.
     Words { words: Words, own_tokens: u32 },
 }
 

@@ -63,9 +63,9 @@ pub(crate) async fn prepare(
     let mut prepared = Prepared { weights, inputs: Vec::new(), canary_input: None };
     let thinking = Setting::Thinking.flag_in(&engine.settings);
     let renderer = Renderer { workspace, uploader, server: &server, thinking };
-    let has_cache = preparation.engines.iter().any(|engine| !engine.abilities.cache_off);
     for workload in &preparation.workloads {
-        let input = server.process.explain(renderer.workload(workload, has_cache).await).await;
+        let input = renderer.workload(workload, &preparation.engines).await;
+        let input = server.process.explain(input).await;
         prepared.inputs.push(input.with_context(|| format!("cannot render {}", workload.name))?);
     }
     if let Some(canary) = &preparation.canary {

@@ -7,6 +7,7 @@ use regatta_shared::{
     queue::task::Input,
     spec::{
         canary::Canary,
+        engine::Engine,
         slots,
         workload::{Cache, Workload, filler::MARKER_WORDS},
     },
@@ -14,7 +15,7 @@ use regatta_shared::{
 
 use super::{
     batches,
-    drafts::{Content, Draft, Drafts, Markers, Phase},
+    drafts::{Content, Draft, Drafts, Markers, Phase, needs_invitation},
     generated::Generated,
     input::{InputWriter, RenderedPrompt},
     prefix_tree::PrefixTree,
@@ -58,9 +59,11 @@ impl Renderer<'_> {
     pub(super) async fn workload(
         &self,
         workload: &Workload,
-        has_cache: bool,
+        engines: &[Engine],
     ) -> anyhow::Result<Input> {
-        let drafts = Drafts::fetch(self.workspace, workload).await?;
+        let mut drafts = Drafts::fetch(self.workspace, workload).await?;
+        drafts.always_invites = engines.iter().any(needs_invitation);
+        let has_cache = engines.iter().any(|engine| !engine.abilities.cache_off);
         let markers = Markers { seed: workload.seed.into(), has_cache };
         let phases = [Phase::Warmups, Phase::Primer, Phase::Measured];
         let count: u32 = phases.into_iter().map(|phase| drafts.count(phase)).sum();
