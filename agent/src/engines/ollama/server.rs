@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json, json};
 use super::requests::version;
 use crate::{
     builds::Program,
-    engines::{api::Api, logs::between},
+    engines::api::Api,
     executor::{Executor, LocalFile, Workspace},
     process::Process,
 };
@@ -112,7 +112,9 @@ impl Server {
             .context("Ollama cannot import the model")?;
         ensure!(answer["status"] == "success", "Ollama cannot import the model: {answer}");
         let shown: Json = self.api.post("/api/show", &json!({"model": MODEL})).await?;
-        let path = between(shown["modelfile"].as_str().unwrap_or_default(), "\nFROM ", '\n');
+        // A later `FROM` names the projector.
+        let mut lines = shown["modelfile"].as_str().unwrap_or_default().lines();
+        let path = lines.find_map(|line| line.strip_prefix("FROM ")).map(str::trim);
         Ok(path.context("Ollama does not say which file the model is")?.to_owned())
     }
 }
