@@ -24,9 +24,9 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("schedules", include_str!("../../migrations/0009_schedules.sql")),
     ("alerts", include_str!("../../migrations/0010_alerts.sql")),
     ("prices", include_str!("../../migrations/0011_prices.sql")),
-    ("housekeeping", include_str!("../../migrations/0013_housekeeping.sql")),
-    ("job names", include_str!("../../migrations/0014_job_names.sql")),
-    ("views", include_str!("../../migrations/0015_views.sql")),
+    ("housekeeping", include_str!("../../migrations/0012_housekeeping.sql")),
+    ("job names", include_str!("../../migrations/0013_job_names.sql")),
+    ("views", include_str!("../../migrations/0014_views.sql")),
 ];
 /// In a migration that is written once for each database, this line ends the part for PostgreSQL.
 const SQLITE_PART: &str = "\n-- On SQLite\n";
