@@ -40,4 +40,7 @@ export const METRIC_TABLE = [
   {"key":"peak_queued_requests","label":"Longest queue","unit":"requests","better":"lower","definition":"The most requests that were seen waiting in the engine's queue."},
   {"key":"peak_kv_cache_share","label":"KV cache used","unit":"fraction","better":null,"definition":"The largest share of the engine's KV cache that was seen in use."},
   {"key":"preemptions","label":"Preemptions","unit":"requests","better":"lower","definition":"How often in a round the engine stopped a request to free its KV cache."},
+  {"key":"cache_hit_rate","label":"Cache hits","unit":"fraction","better":"higher","definition":"The share of all prompt tokens that the server took from its prefix cache."},
+  {"key":"ideal_cache_hit_rate","label":"Ideal cache hits","unit":"fraction","better":null,"definition":"The hit rate of a cache that starts each round empty and never forgets."},
+  {"key":"item_throughput_items_s","label":"Item rate","unit":"items/s","better":"higher","definition":"The texts embedded or the documents ranked, divided by the length of the round."},
 ] as const;
