@@ -16,9 +16,12 @@ EXCEPTION WHEN data_exception THEN
 END $$;
 
 CREATE FUNCTION report_figures(doc jsonb)
-RETURNS TABLE (metric text, statistic text, value float8, low float8, high float8, source text)
+RETURNS TABLE (
+    metric text, statistic text, value float8, estimate float8, low float8, high float8, source text)
 LANGUAGE sql IMMUTABLE STRICT COST 1000 ROWS 100 AS $$
     SELECT m.key, s.key, s.value::float8,
+        CASE WHEN s.key IN ('value', 'p50') THEN
+            (doc #>> ARRAY['intervals', m.key, 'estimate'])::float8 END,
         CASE WHEN s.key IN ('value', 'p50') THEN (doc #>> ARRAY['intervals', m.key, 'low'])::float8 END,
         CASE WHEN s.key IN ('value', 'p50') THEN (doc #>> ARRAY['intervals', m.key, 'high'])::float8 END,
         doc #>> ARRAY['sources', m.key]
@@ -219,6 +222,8 @@ SELECT
     metric.key AS metric,
     COALESCE(statistic.key, 'value') AS statistic,
     CAST(COALESCE(statistic.atom, metric.atom) AS REAL) AS value,
+    CASE WHEN COALESCE(statistic.key, 'p50') = 'p50' THEN
+        json_extract(j.result, '$.intervals.' || metric.key || '.estimate') END AS estimate,
     CASE WHEN COALESCE(statistic.key, 'p50') = 'p50' THEN
         json_extract(j.result, '$.intervals.' || metric.key || '.low') END AS low,
     CASE WHEN COALESCE(statistic.key, 'p50') = 'p50' THEN

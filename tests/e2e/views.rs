@@ -119,7 +119,7 @@ fn assert_same_figures<'a>(rows: impl Iterator<Item = &'a Value>, result: &Value
         let name = format!("{metric} {statistic}");
         assert_same(&row["value"], &expected.remove(&name).expect(&name), &name);
         if ["p50", "value"].contains(&statistic) {
-            for end in ["low", "high"] {
+            for end in ["estimate", "low", "high"] {
                 assert_same(&row[end], &result["intervals"][metric][end], &name);
             }
         }
