@@ -109,7 +109,7 @@ fn a_plan_runs_through_slurm_and_the_agent_leaves_by_itself() {
         .env("REGATTA_COORDINATOR", &fleet.address)
         .env("REGATTA_TOKEN", fleet.token("submit"))
         .env("REGATTA_AGENT_TOKEN", fleet.token("agent"))
-        .envs([("REGATTA_IDLE_SECONDS", "15"), ("REGATTA_REMEASURE", "0")])
+        .envs([("REGATTA_IDLE_SECONDS", "30"), ("REGATTA_REMEASURE", "0")])
         .status();
     let log = fs::read_to_string(slurm.folder.path("job.log")).unwrap();
     assert!(job.unwrap().success(), "{log}");
