@@ -63,11 +63,12 @@ fn the_coordinator_reads_no_source_image_or_projector_that_a_plan_names() {
     let url = &server.url;
     let host = url.trim_start_matches("http://");
     let none = String::new;
+    let draft = |model: &str| format!("settings = {{ speculation = 'draft', draft_model = '{model}' }}");
     let local = "a coordinator reads no local files";
     for (model, engine, workload, reason) in [
         (format!("projector = '{file}'"), none(), none(), local),
-        (none(), format!("settings.draft_model = 'ollama://{host}/lab/m'"), none(), "only from"),
-        (none(), format!("settings.draft_model = '{file}'"), none(), local),
+        (none(), draft(&format!("ollama://{host}/lab/m")), none(), "only from"),
+        (none(), draft(&file), none(), local),
         (none(), format!("source = '{folder}'"), none(), local),
         (none(), format!("source = 'file://{folder}'"), none(), "--allow-source"),
         (none(), format!("source = '{url}/engine.git'"), none(), "--allow-source"),
