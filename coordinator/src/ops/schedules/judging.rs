@@ -40,13 +40,7 @@ impl Scheduler {
     }
 
     async fn judge_run(&self, ended: &EndedRun) -> Result<()> {
-        let findings = match self.examine(ended).await {
-            // A run that stayed unjudged would stop its schedule for good.
-            Err(error) if !is_transient(&error) => {
-                Findings { summary: format!("not judged: {error}"), ..Findings::default() }
-            }
-            examined => examined?,
-        };
+        let findings = or_not_judged(self.examine(ended).await)?;
         if self.coordinator.store.save_findings(ended, &findings).await? {
             let EndedRun { schedule, run, .. } = ended;
             tracing::info!(schedule, run, findings = findings.summary, "a scheduled run is judged");
@@ -60,25 +54,29 @@ impl Scheduler {
         if status == Status::Cancelled {
             return Ok(Findings { summary: "cancelled".to_owned(), ..Findings::default() });
         }
-        let options = store.schedule(&ended.schedule).await?.settings.options()?;
         let results = store.results(&ended.run, 0, limits::JOBS).await?;
+        let mut findings = or_not_judged(self.judge_results(ended, &results).await)?;
+        if status == Status::Failed {
+            findings.failure = Some(failure(ended, &results));
+            findings.summary = format!("the run failed; {}", findings.summary);
+        }
+        Ok(findings)
+    }
+
+    async fn judge_results(&self, ended: &EndedRun, results: &[JobResult]) -> Result<Findings> {
+        let options = self.coordinator.store.schedule(&ended.schedule).await?.settings.options()?;
         let mut assessed = Vec::new();
-        for result in &results {
+        for result in results {
             let is_wanted =
                 ended.suspects.as_ref().is_none_or(|cases| cases.contains(&runs::case_key(result)));
             if is_wanted && result.status == Status::Succeeded {
                 assessed.push((result, self.assess(ended, result, &options).await?));
             }
         }
-        let mut findings = match ended.suspects {
-            Some(_) => confirm(ended, &assessed),
-            None => self.suspect(ended, &assessed).await?,
-        };
-        if status == Status::Failed {
-            findings.failure = Some(failure(ended, &results));
-            findings.summary = format!("the run failed; {}", findings.summary);
+        match ended.suspects {
+            Some(_) => Ok(confirm(ended, &assessed)),
+            None => self.suspect(ended, &assessed).await,
         }
-        Ok(findings)
     }
 
     async fn assess(
@@ -139,6 +137,16 @@ impl Scheduler {
     }
 }
 
+/// Turns a lasting error into findings, because a run that stayed unjudged would stop its schedule.
+fn or_not_judged(outcome: Result<Findings>) -> Result<Findings> {
+    match outcome {
+        Err(error) if !is_transient(&error) => {
+            Ok(Findings { summary: format!("not judged: {error}"), ..Findings::default() })
+        }
+        outcome => outcome,
+    }
+}
+
 /// The findings of a confirming run.
 fn confirm(ended: &EndedRun, assessed: &[(&JobResult, Assessment)]) -> Findings {
     let mut cases = Vec::new();
@@ -187,6 +195,10 @@ fn summarize(assessed: &[(&JobResult, Assessment)], regressions: usize, state: &
     }
     if without_history > 0 {
         parts.push(format!("{} with no history to compare", counted(without_history, "result")));
+    }
+    let lossy = assessed.iter().filter(|(result, _)| result.requests.failed > Some(0)).count();
+    if lossy > 0 {
+        parts.push(format!("{} with failed requests", counted(lossy, "result")));
     }
     if parts.is_empty() { "no result to judge".to_owned() } else { parts.join("; ") }
 }
