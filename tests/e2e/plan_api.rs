@@ -63,7 +63,8 @@ fn the_coordinator_reads_no_source_image_or_projector_that_a_plan_names() {
     let url = &server.url;
     let host = url.trim_start_matches("http://");
     let none = String::new;
-    let draft = |model: &str| format!("settings = {{ speculation = 'draft', draft_model = '{model}' }}");
+    let draft =
+        |model: &str| format!("settings = {{ speculation = 'draft', draft_model = '{model}' }}");
     let local = "a coordinator reads no local files";
     for (model, engine, workload, reason) in [
         (format!("projector = '{file}'"), none(), none(), local),

@@ -3,7 +3,7 @@
 use std::{fs, process::Command, thread, time::Duration};
 
 use jiff::{Timestamp, ToSpan as _};
-use regatta_shared::{queue::capabilities, spec::engine::Launch};
+use regatta_shared::{base::warning::Code, queue::capabilities, spec::engine::Launch};
 use regatta_testkit::{Postgres, eventually};
 use serde_json::Value;
 
@@ -205,6 +205,14 @@ fn a_branch_is_resolved_each_time_and_its_commits_share_one_history() {
     let entries = history["histories"][0]["entries"].as_array().unwrap();
     let versions: Vec<_> = entries.iter().map(|entry| entry["version"].as_str().unwrap()).collect();
     assert_eq!(versions, [first, second]);
+
+    // A slow commit whose confirming run is disturbed is measured again, although nothing moves.
+    fleet.set_script(|round| match round.number {
+        5 => round.at_tpot(20.0).with_warning(Code::BusyMachine),
+        _ => round.at_tpot(20.0),
+    });
+    commit(&author);
+    wait_for(user, "confirming", 2);
 }
 
 #[test]

@@ -36,6 +36,8 @@ pub(crate) enum Decision {
 pub(crate) struct LastRun {
     pub(crate) run: String,
     pub(crate) pins: Digest,
+    /// The run that measured its suspects again.
+    pub(crate) confirming_run: Option<String>,
 }
 
 impl Store {
@@ -115,11 +117,18 @@ impl Store {
 
     pub(crate) async fn last_run(&self, name: &str) -> Result<Option<LastRun>> {
         let query = self.sql(
-            "SELECT run, pins FROM scheduled_runs WHERE schedule = $1 AND pins IS NOT NULL
+            "SELECT run, pins, (
+                SELECT MIN(run) FROM scheduled_runs
+                WHERE schedule = $1 AND created_ms >= s.created_ms AND pins IS NULL) AS confirming_run
+             FROM scheduled_runs s WHERE schedule = $1 AND pins IS NOT NULL
              ORDER BY created_ms DESC LIMIT 1",
         );
         let Some(row) = query.bind(name).fetch_optional(&self.pool).await? else { return Ok(None) };
-        Ok(Some(LastRun { run: row.text("run")?, pins: row.word("pins")? }))
+        Ok(Some(LastRun {
+            run: row.text("run")?,
+            pins: row.word("pins")?,
+            confirming_run: row.maybe_text("confirming_run")?,
+        }))
     }
 
     pub(crate) async fn agents_of_run(&self, run: &str) -> Result<Vec<String>> {
