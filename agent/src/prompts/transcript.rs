@@ -77,7 +77,7 @@ fn join_parts(message: &Message, image_seed: u64) -> ChatMessage {
                 joined.content += &Generated::Filler { seed, index, tokens }.estimated_text(0);
             }
             Part::Image(image) => joined.images.push(image.data_url(image_seed)),
-            Part::Reasoning(text) => joined.reasoning = Some(text.clone()),
+            Part::Reasoning(text) => joined.reasoning.get_or_insert_default().push_str(text),
             Part::ToolCall(call) => joined.tool_calls.push(call.clone()),
             Part::ToolResult { call_id, content } => {
                 joined.call_id = Some(call_id.clone());
