@@ -29,7 +29,7 @@ pub(super) struct Args {
     #[arg(help = target_help())]
     target: String,
     #[command(flatten)]
-    workload: Workload,
+    workload: Box<Workload>,
     /// Repeats, each on a freshly started engine. `auto` repeats until the answer is clear
     #[arg(long, default_value = "3", value_name = "N", value_parser = rounds_value)]
     rounds: Value,
