@@ -65,7 +65,7 @@ fn the_coordinator_reads_no_source_image_or_projector_that_a_plan_names() {
     let none = String::new;
     let draft =
         |model: &str| format!("settings = {{ speculation = 'draft', draft_model = '{model}' }}");
-    let local = "a coordinator reads no local files";
+    let local = "a coordinator reads no local";
     for (model, engine, workload, reason) in [
         (format!("projector = '{file}'"), none(), none(), local),
         (none(), draft(&format!("ollama://{host}/lab/m")), none(), "only from"),
