@@ -37,10 +37,12 @@ fn log(user: &User, result: &Value) -> String {
     user.run(&format!("logs {}", result["job"].as_str().unwrap())).exits(0).stdout
 }
 
-/// The marks that a job's servers printed.
+/// The marks that the servers of a job's rounds printed. The log before those is the preparation's,
+/// which uses the run's first build.
 fn marks(user: &User, result: &Value) -> Vec<String> {
     let log = log(user, result);
-    let mut marks: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("mark: ")).collect();
+    let (_, rounds) = log.split_once("\n== ").unwrap();
+    let mut marks: Vec<_> = rounds.lines().filter_map(|line| line.strip_prefix("mark: ")).collect();
     marks.dedup();
     marks.into_iter().map(str::to_owned).collect()
 }
