@@ -29,6 +29,9 @@ use crate::{
 const MAX_GAP_ENTRIES: u32 = 1_000_000;
 /// The same limit, for entries that are large.
 const MAX_GAP_BYTES: usize = 256 << 20;
+/// Bounds the time that templating a round's turns takes, which grows with the square of a
+/// session's length.
+const MAX_SENT_BYTES: u64 = 4 << 30;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Counts {
@@ -55,6 +58,8 @@ pub struct Collector<'a> {
     wanted: u32,
     artifact: &'a mut dyn Write,
     artifact_bytes: usize,
+    /// The size of all the requests of the sessions so far.
+    sent_bytes: u64,
     counts: Counts,
     /// What has been read since the last prompt.
     gap_entries: u32,
@@ -74,6 +79,7 @@ impl<'a> Collector<'a> {
             wanted,
             artifact,
             artifact_bytes: 0,
+            sent_bytes: 0,
             counts: Counts::default(),
             gap_entries: 0,
             gap_bytes: 0,
@@ -255,6 +261,14 @@ impl<'a> Collector<'a> {
         let session = session::split(transcript, options).map_err(|fault| self.malformed(fault))?;
         if session.turns.is_empty() {
             return self.skip(size_bytes);
+        }
+        self.sent_bytes += session::sent_bytes(&session).map_err(DatasetError::Syntax)?;
+        if self.sent_bytes > MAX_SENT_BYTES {
+            return Err(DatasetError::Table(format!(
+                "its turns, each with its history, take more than {}; lower `sessions` or \
+                 `max_turns`",
+                text::bytes(MAX_SENT_BYTES)
+            )));
         }
         self.note_contents(&session.tools, session.parts());
         self.write(&session.to_line(), session.turns.len() as u32)

@@ -96,7 +96,8 @@ impl Transcript {
         }
         for ToolCall { id, name, arguments } in calls {
             self.calls += 1;
-            let id = if id.is_empty() { format!("call_{}", self.calls) } else { id };
+            // Mistral's templates refuse any id that is not 9 letters and digits.
+            let id = if id.is_empty() { format!("call{:05}", self.calls) } else { id };
             let arguments = if arguments.is_empty() { "{}".to_owned() } else { arguments };
             self.open_calls.push(id.clone());
             parts.push(Part::ToolCall(ToolCall { id, name, arguments }));

@@ -141,3 +141,14 @@ pub(super) fn split(
     }
     Ok(Conversation { tools, turns })
 }
+
+/// About how many bytes all of a session's requests hold. Each repeats the turns before it.
+pub(super) fn sent_bytes(session: &Conversation) -> serde_json::Result<u64> {
+    let mut request_bytes = serde_json::to_vec(&session.tools)?.len() as u64;
+    let mut total = 0;
+    for turn in &session.turns {
+        request_bytes += serde_json::to_vec(turn)?.len() as u64;
+        total += request_bytes;
+    }
+    Ok(total)
+}

@@ -89,12 +89,12 @@ fn chat(roles: &str) -> Value {
 fn an_agent_s_session_is_the_same_in_every_format() {
     let function = json!({"name": "ls", "parameters": {}});
     let tools = json!([{"type": "function", "function": function}]);
-    let calls = json!([{"id": "call_1", "function": {"name": "ls", "arguments": "{\"a\":1}"}}]);
+    let calls = json!([{"id": "call00001", "function": {"name": "ls", "arguments": "{\"a\":1}"}}]);
     let openai = json!({"tools": tools, "messages": [
         {"role": "system", "content": "S"},
         {"role": "user", "content": [{"type": "text", "text": "U"}]},
         {"role": "assistant", "content": null, "tool_calls": calls},
-        {"role": "tool", "tool_call_id": "call_1", "content": "R"},
+        {"role": "tool", "tool_call_id": "call00001", "content": "R"},
         {"role": "assistant", "content": "A"},
         {"role": "user", "content": "never answered"},
     ]});
@@ -104,7 +104,7 @@ fn an_agent_s_session_is_the_same_in_every_format() {
         {"from": "observation", "value": "R"},
         {"from": "GPT", "value": "A"},
     ]}]);
-    let results = json!([{"tool_call_id": "call_1", "content": "R"}]);
+    let results = json!([{"tool_call_id": "call00001", "content": "R"}]);
     let mlperf = [
         json!({"conversation_id": 7, "turn": 1, "role": "user", "content": "U", "system": "S", "tools": tools}),
         json!({"conversation_id": 7, "turn": 2, "role": "assistant", "tool_calls": calls}),
@@ -114,7 +114,7 @@ fn an_agent_s_session_is_the_same_in_every_format() {
     let mlperf = mlperf.map(|row| row.to_string()).join("\r\n");
     assert_eq!(
         turns(scripted(), &openai),
-        ["system:S|user:U", r#"assistant:call_1=ls{"a":1}|tool:call_1=R"#]
+        ["system:S|user:U", r#"assistant:call00001=ls{"a":1}|tool:call00001=R"#]
     );
     for file in [sharegpt.to_string(), mlperf.clone()] {
         assert_eq!(requests(scripted(), "a", file), requests(scripted(), "a", &openai));
@@ -204,6 +204,14 @@ fn a_malformed_session_is_named_by_its_line() {
     );
 }
 
+#[test]
+fn a_session_whose_requests_add_up_to_gigabytes_is_refused() {
+    let mut session = chat(&["user assistant"; 5_000].join(" "));
+    session["messages"][0]["content"] = "a".repeat(1 << 20).into();
+    let error = requests(scripted(), "a.jsonl", session).unwrap_err();
+    assert!(error.contains("lower `sessions` or `max_turns`"), "{error}");
+}
+
 /// Stored results are matched by digest, so a change to either set splits every user's history.
 #[test]
 fn the_built_in_sessions_differ_from_one_another_and_do_not_drift() {
@@ -217,7 +225,7 @@ fn the_built_in_sessions_differ_from_one_another_and_do_not_drift() {
         assert_eq!((lines.len(), counts.has_tools), (12, *set == BuiltinSessions::CodingAgent));
         found.push(format!("{} {}", counts.requests, &Digest::of(&artifact).hex()[..16]));
     }
-    assert_eq!(found, ["48 d67afb6f0a50ed4d", "88 34761b6b314cd1af"]);
+    assert_eq!(found, ["48 d67afb6f0a50ed4d", "88 8bae64a968e20a0f"]);
 }
 
 #[test]
