@@ -87,7 +87,10 @@ impl Grader {
                 return Some(expected.trim().parse::<f64>() == Ok(number::extract(text)?));
             }
             Self::Choice => return Some(Some(choice::extract(text)?) == choice::letter(expected)),
-            Self::ToolCall => return calls::matches(text, reply.tool_calls, expected),
+            Self::ToolCall => {
+                let is_right = calls::matches(text, reply.tool_calls, expected)?;
+                return (is_right || !reply.at_limit).then_some(is_right);
+            }
             Self::Exact => normalize(text) == normalize(expected),
             Self::Pattern => {
                 Regex::new(expected).is_ok_and(|pattern| pattern.is_match(&normalize(text)))
@@ -130,6 +133,7 @@ impl Grader {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::spec::conversation::ToolCall;
 
     #[test]
     fn any_accepted_text_is_correct_and_a_cut_off_reply_is_not_wrong() {
@@ -144,6 +148,14 @@ mod tests {
         ] {
             assert_eq!(answer.grade(Reply { text, tool_calls: &[], at_limit }), grade, "{text}");
         }
+    }
+
+    #[test]
+    fn a_call_that_the_limit_cut_short_is_not_wrong() {
+        let answer = Answer::new(Grader::ToolCall, r#"{"name": "f", "arguments": {"a": 1}}"#);
+        let calls = [ToolCall { id: String::new(), name: "f".into(), arguments: "{".into() }];
+        let grade = |at_limit| answer.grade(Reply { text: "", tool_calls: &calls, at_limit });
+        assert_eq!([grade(true), grade(false)], [Grade::CutOff, Grade::Wrong]);
     }
 
     #[test]
