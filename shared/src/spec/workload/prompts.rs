@@ -94,7 +94,7 @@ pub struct Batches {
     pub artifact: Option<Digest>,
 }
 
-/// The images that open each prompt.
+/// The images in each prompt.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Images {
     pub per_request: u32,
