@@ -167,7 +167,11 @@ fn usable_ram(hardware: &Hardware, gpus: &[&Accelerator]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use regatta_shared::fleet::hardware::MEMORY_POOLS_NOTE;
+    use regatta_shared::{
+        fixtures,
+        fleet::hardware::MEMORY_POOLS_NOTE,
+        spec::{gguf::Shape, model::Weights, settings::Value},
+    };
 
     use super::*;
 
@@ -187,6 +191,39 @@ mod tests {
         let mut hardware = Hardware::default();
         hardware.memory.available_bytes = Some(16 << 30);
         hardware
+    }
+
+    #[test]
+    fn a_draft_model_counts_and_a_pooled_kv_cache_needs_room_for_one_request() {
+        let mut draft = fixtures::spec().models[0].sources[0].clone();
+        draft.files[0].size_bytes = Some(30);
+        let mut engine = fixtures::engine("e");
+        engine.draft_models.insert("small".into(), draft);
+        engine.settings.extend([
+            (Setting::DraftModel, Value::Word("small".into())),
+            (Setting::Parallel, Value::Number(4)),
+            (Setting::Context, Value::Number(1_024)),
+        ]);
+        let shape = Shape { weights_bytes: 100, key_values: Some(1), ..Shape::default() };
+        let round = Round {
+            model: String::new(),
+            engine,
+            workload: fixtures::workload(),
+            weights: Some(Weights { files: Vec::new(), recipe: None, shape: Some(shape) }),
+            input: None,
+            marker_seed: 0,
+            run: String::new(),
+            device: Default::default(),
+            guard: Default::default(),
+            canary: None,
+            canary_input: None,
+            warnings: Vec::new(),
+        };
+        let bytes = |kind: &str| {
+            let need = Need::of(&round, engines::adapter(kind).unwrap().kind()).unwrap();
+            (need.weights_bytes, need.kv_cache_bytes)
+        };
+        assert_eq!([bytes("llama-cpp"), bytes("vllm")], [(130, 2_048), (130, 512)]);
     }
 
     #[test]
