@@ -8,7 +8,7 @@ use anyhow::ensure;
 use async_trait::async_trait;
 use regatta_shared::spec::{
     engine_kind::{BuildInfo, EngineKind, PrivateKind, Registry},
-    settings::Setting,
+    settings::{Setting, Value},
     speculation::Speculation,
     workload::Workload,
 };
@@ -110,11 +110,11 @@ impl Adapter for Sglang {
             method.is_none() || info.get("speculative_algorithm") != Some(&Json::Null),
             "SGLang started without speculation; see `regatta logs`"
         );
-        facts.settings.extend(
-            settings
-                .get_key_value(&Setting::Speculation)
-                .map(|(setting, method)| (*setting, method.clone())),
-        );
+        if let Some(method) = method
+            && info["speculative_algorithm"].is_string()
+        {
+            facts.settings.insert(Setting::Speculation, Value::Word(method.to_string()));
+        }
         let extra_fields = method.map(|_| json!({"return_spec_tokens_details": true}));
         Ok(server.ready(context, facts, extra_fields.unwrap_or_default()))
     }
