@@ -303,6 +303,16 @@ fn a_batch_counts_only_if_each_of_its_texts_has_a_result() {
 }
 
 #[test]
+fn a_running_ollama_is_skipped_for_ranking_without_being_asked() {
+    let fake = Fake::start(|_, response| response.json(404, &json!({})));
+    let plan = fake.plan(1, "kind = 'rerank'").replace("'openai'", "'ollama'").replace("/v1", "");
+    let result = User::new().run_plan(&plan).result();
+    assert_eq!(result["status"], "skipped");
+    assert_has(&result["reason"], "ollama cannot rank documents");
+    assert!(fake.requests().is_empty());
+}
+
+#[test]
 fn no_image_is_sent_twice_to_a_server_that_keeps_running() {
     let fake = Fake::engine(|_, response| response.answer("A picture", "stop"));
     let keys = "kind = 'serving'\nrequests = 2\nwarmup = 1\nimages = 2\nimage_size = 32";

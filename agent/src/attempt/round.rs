@@ -53,6 +53,12 @@ pub(super) async fn run(
         return Ok(Outcome::Skipped(format!("the agent can no longer use the device {id}")));
     }
     let adapter = engines::adapter(&round.engine.kind)?;
+    // The coordinator has checked this for a private engine, but not for one that already runs.
+    if let Some(kind) = adapter.kind().private.filter(|_| round.engine.launch.url().is_some())
+        && let Err(reason) = kind.abilities.check_workload(&round.engine.kind, &round.workload)
+    {
+        return Ok(Outcome::Skipped(reason));
+    }
     let need = Need::of(round, adapter.kind());
     if let Some(reason) = need.and_then(|need| need.check_capacity(workspace)) {
         return Ok(Outcome::Skipped(reason));

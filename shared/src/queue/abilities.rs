@@ -1,7 +1,7 @@
 //! Says whether an engine and a model can do what a workload asks, before anything is downloaded.
 
 use crate::spec::{
-    engine::Engine,
+    engine::{Abilities, Engine},
     model::{Format, ModelSource, has_projector},
     workload::{Operation, Workload},
 };
@@ -15,15 +15,7 @@ pub(super) fn check(
 ) -> Result<(), String> {
     let Some(source) = source else { return Ok(()) };
     let Engine { kind, abilities, .. } = engine;
-    let missing = match workload.info().operation {
-        Operation::Embed if !abilities.embeddings => Some("embed texts"),
-        Operation::Rerank if !abilities.rerank => Some("rank documents"),
-        _ if workload.has_images() && !abilities.images => Some("read images"),
-        _ => None,
-    };
-    if let Some(missing) = missing {
-        return Err(format!("{kind} cannot {missing}; use another engine, such as llama-cpp"));
-    }
+    abilities.check_workload(kind, workload)?;
     if workload.has_images()
         && abilities.format == Some(Format::Gguf)
         && !has_projector(&source.files)
@@ -36,13 +28,25 @@ pub(super) fn check(
     Ok(())
 }
 
+impl Abilities {
+    /// Fails with the reason why the engine named `kind` cannot run the workload on any model.
+    pub fn check_workload(self, kind: &str, workload: &Workload) -> Result<(), String> {
+        let missing = match workload.info().operation {
+            Operation::Embed if !self.embeddings => "embed texts",
+            Operation::Rerank if !self.rerank => "rank documents",
+            _ if workload.has_images() && !self.images => "read images",
+            _ => return Ok(()),
+        };
+        Err(format!("{kind} cannot {missing}; use another engine, such as llama-cpp"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
         fixtures,
         spec::{
-            engine::Abilities,
             model::ModelFile,
             workload::{Batches, Images, Prompts},
         },

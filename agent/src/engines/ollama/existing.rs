@@ -11,7 +11,7 @@ use regatta_shared::{
         engine::EngineFacts,
         settings::{Setting, Value},
         slots::CONTEXT_STEP,
-        workload::{Cache, Operation},
+        workload::Cache,
     },
 };
 use serde_json::{Value as Json, json};
@@ -44,10 +44,6 @@ pub(super) async fn connect(
     api: Api,
 ) -> anyhow::Result<Ready> {
     let Round { engine, workload, .. } = round;
-    ensure!(
-        workload.info().operation != Operation::Rerank,
-        "ollama cannot rank documents; use another engine, such as llama-cpp"
-    );
     let version = version(&api).await.context("cannot reach Ollama")?;
     let model = pulled_name(&round.model, &models(&api).await?)?;
     let needed = workload.longest_prompt().unwrap_or(0) + workload.output_tokens;
