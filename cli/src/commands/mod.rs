@@ -69,7 +69,7 @@ enum Command {
     /// Install llama.cpp and Ollama, fetch a small model, and compare the two
     Quickstart(quickstart::Args),
     /// Benchmark a model or a server for about a minute, with no plan
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// Run a plan
     Run(run::Args),
     /// Show a plan's jobs and downloads without running anything
@@ -181,7 +181,7 @@ impl Cli {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Quickstart(args) => return quickstart::run(args).await,
-            Command::Bench(args) => return bench::run(args).await,
+            Command::Bench(args) => return bench::run(*args).await,
             Command::Run(args) => return run::run(args).await,
             Command::Retry(args) => return retry::run(args).await,
             Command::Rerun(args) => return rerun::run(args).await,
