@@ -103,6 +103,12 @@ export function Round({
   const truncationNote = round.spans.length === 1000 && " (the first 1,000 requests)";
   return (
     <>
+      {round.samplesDropped && (
+        <div class="notice">
+          The raw samples of this run were dropped by the retention, so its requests cannot be
+          drawn. Its figures are kept.
+        </div>
+      )}
       <Card title={<>Timeline{truncationNote}</>} note={note}>
         <Timeline round={round} />
       </Card>
