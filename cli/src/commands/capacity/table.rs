@@ -96,6 +96,9 @@ fn conclusion(search: &CapacitySearch, curve: &Curve) -> String {
     match stop {
         Stop::Saturated => format!("{load}{interval}: twice that adds under 10% of throughput"),
         Stop::Limit => format!("{load}{interval}: the highest load that met the limits"),
+        Stop::Failure if curve.is_lower_bound() => {
+            format!("at least {load}{interval}: a higher load could not be measured")
+        }
         Stop::Failure => format!("{load}{interval}: a higher load failed"),
         Stop::Ceiling => format!("at least {load}{interval}: raise --max to go on"),
         Stop::OutOfPrompts => format!(

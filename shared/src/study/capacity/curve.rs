@@ -69,6 +69,13 @@ impl Curve {
         self.stop.is_some() && self.capacity.is_some()
     }
 
+    /// Whether nothing showed that the machine takes no more than its capacity. A broken load may be
+    /// the fault of the client, or of an agent that went away.
+    pub fn is_lower_bound(&self) -> bool {
+        matches!(self.stop, Some(Stop::Ceiling | Stop::OutOfPrompts))
+            || self.lowest_miss().is_some_and(|miss| miss.is_broken)
+    }
+
     /// What the load that is the capacity measured.
     pub fn step_at_capacity(&self) -> Option<&LoadStep> {
         self.steps.iter().find(|step| Some(step.load) == self.capacity)

@@ -251,9 +251,8 @@ impl Study for Capacity {
             return format!("{answers} of {} have an answer", counted(curves.len(), "curve"));
         };
         let Some(capacity) = curve.capacity else { return "no load passed".to_owned() };
-        let is_bound = matches!(curve.stop, Some(Stop::Ceiling | Stop::OutOfPrompts));
         let doubt = curve.disturbance.map(|code| format!(", but disturbed ({code})"));
-        let bound = if is_bound { "at least " } else { "" };
+        let bound = if curve.is_lower_bound() { "at least " } else { "" };
         format!("{bound}{}{}", parameters.describe(capacity), doubt.unwrap_or_default())
     }
 

@@ -59,7 +59,11 @@ impl Quote {
         };
         let capacity = match sustained_load(parameters, curve) {
             Ok(capacity) => capacity,
-            Err(reason) => return Self { reason: Some(reason.to_owned()), ..quote },
+            Err(reason) => {
+                // Unless it missed the limits, one such machine may be enough.
+                let min_machines = (curve.stop != Some(Stop::Limit)).then_some(1);
+                return Self { min_machines, reason: Some(reason.to_owned()), ..quote };
+            }
         };
         let machines = |each: f64| ((load / each - ROUNDING_ERROR).ceil() as u32).max(1);
         let low = curve.interval.map(|interval| interval.low).filter(|low| *low > 0.0);
@@ -139,6 +143,13 @@ mod tests {
             assert_eq!((&*first.agent, first.machines), (agent, Some(machines)), "{load}");
             assert_eq!((first.cost_per_hour, first.is_certain), (Some(cost), is_certain), "{load}");
         }
+    }
+
+    #[test]
+    fn a_cheap_rival_whose_search_did_not_end_leaves_the_choice_uncertain() {
+        let unfinished = Curve { stop: None, ..curve("away", [8.0; 3], Some(0.1)) };
+        let first = quotes(&[unfinished, curve("measured", [8.0; 3], Some(1.0))], 8.0).remove(0);
+        assert_eq!((&*first.agent, first.is_cheapest, first.is_certain), ("measured", true, false));
     }
 
     #[test]
