@@ -10,7 +10,7 @@ use super::{
     trial::{Purpose, Question},
 };
 use crate::{
-    base::text::Invalid,
+    base::text::{self, Invalid},
     compare::Options,
     fleet::agent::Agent,
     queue::jobs,
@@ -21,6 +21,7 @@ use crate::{
 
 const MAX_REVISIONS: usize = 10_000;
 const MAX_PLATFORMS: usize = 32;
+const MAX_LEFT_OUT_CHARS: usize = 400;
 
 impl Bisection {
     /// Returns a new bisection and its first run. `agents` are those that the spec selects, and
@@ -54,7 +55,7 @@ impl Bisection {
         if !metric.applies_to(workload.info()) {
             return Err(Invalid(format!("this workload has no {metric}; choose another --metric")));
         }
-        let revisions = usable(revisions, &engine.launch, agent)?;
+        let (revisions, notes) = usable(revisions, &engine.launch, agent)?;
         revisions.iter().try_for_each(|revision| revision.engine(engine).launch.check())?;
 
         let bad_end = revisions.len() - 1;
@@ -75,7 +76,7 @@ impl Bisection {
             summary: String::new(),
             first_slow: None,
             slowdowns: Vec::new(),
-            notes: Vec::new(),
+            notes,
             trials: Vec::new(),
         };
         // An even number of rounds (A B, B A) lets drift affect both sides equally.
@@ -107,11 +108,12 @@ impl Bisection {
 }
 
 /// Checks the revisions, and leaves out the versions between the ends that the agent cannot get.
+/// Also returns a note that names those.
 fn usable(
     revisions: Vec<Revision>,
     launch: &Launch,
     agent: &Agent,
-) -> Result<Vec<Revision>, Invalid> {
+) -> Result<(Vec<Revision>, Vec<String>), Invalid> {
     let distinct = BTreeSet::from_iter(revisions.iter().map(|revision| &revision.id));
     if revisions.len() < 2 || distinct.len() < revisions.len() {
         return Err(Invalid::new(
@@ -126,15 +128,23 @@ fn usable(
     }
     let bad_end = revisions.len() - 1;
     let mut usable = Vec::new();
+    let mut left_out = Vec::new();
     for (position, mut revision) in revisions.into_iter().enumerate() {
         let is_available = matches!(launch, Launch::Source(_))
             || revision.platforms.contains(&agent.inventory.platform);
         if is_available || position == 0 || position == bad_end {
             revision.subject = revision.subject.map(|subject| Revision::short_subject(&subject));
             usable.push(revision);
+        } else {
+            left_out.push(revision.id);
         }
     }
-    Ok(usable)
+    let note = (!left_out.is_empty()).then(|| {
+        let platform = &agent.inventory.platform;
+        let names = text::shorten(&left_out.join(", "), MAX_LEFT_OUT_CHARS);
+        format!("these have no build for {platform}, and are left out: {names}")
+    });
+    Ok((usable, Vec::from_iter(note)))
 }
 
 /// Refuses at once what would only make the first trial fail.
