@@ -272,10 +272,16 @@ fn a_slowdown_of_five_times_the_noise_is_found() {
 #[test]
 #[ignore = "it is slow: cargo test -p regatta-shared vague -- --ignored --show-output"]
 fn noise_makes_a_bisection_vague_rather_than_wrong() {
-    for (slowdown, deviation, min_found, max_wrong) in
-        [(0.2, 0.02, 0.99, 0.01), (0.1, 0.02, 0.95, 0.01), (0.05, 0.02, 0.6, 0.01), (0.1, 0.1, 0.0, 0.05)]
-    {
+    for (slowdown, deviation, min_found, max_wrong) in [
+        (0.2, 0.02, 0.99, 0.01),
+        (0.1, 0.02, 0.95, 0.01),
+        (0.05, 0.02, 0.6, 0.01),
+        (0.1, 0.1, 0.0, 0.05),
+    ] {
         let (found, wrong) = simulate(200, slowdown, deviation);
-        assert!(found >= min_found && wrong <= max_wrong, "{slowdown} {deviation}: {found} {wrong}");
+        assert!(
+            found >= min_found && wrong <= max_wrong,
+            "{slowdown} {deviation}: {found} {wrong}"
+        );
     }
 }
