@@ -15,7 +15,10 @@ const MAX_DEVIATIONS: f64 = 4.0;
 pub(super) fn read(section: &Table<'_>) -> Result<Varied, PlanError> {
     let prefix_tokens = section.count("prefix_tokens", &limits::NATIVE_TOKENS)?.unwrap_or(0);
     let mut prompt_tokens = lengths(section, "prompt_tokens", 512, &limits::PROMPT_TOKENS)?;
-    let holds = prompt_tokens.mean.map_or(prompt_tokens.min, |mean| mean as u32);
+    // A normal length with no `min` of its own takes the prefix as its least.
+    let has_min = section.table("prompt_tokens").is_ok_and(|table| table.has("min"));
+    let holds =
+        prompt_tokens.mean.filter(|_| !has_min).map_or(prompt_tokens.min, |mean| mean as u32);
     if prefix_tokens > holds {
         return Err(section.place("prefix_tokens").error(format!(
             "the prefix is a part of `prompt_tokens`, so it can be at most {holds}"

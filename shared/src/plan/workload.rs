@@ -500,6 +500,10 @@ mod tests {
                 "the `max` of `prompt_tokens`",
             ),
             ("kind = 'fixed'; output_tokens = { mean = 9 }", "`mean` and `stddev`"),
+            (
+                "kind = 'fixed'; prompt_tokens = { mean = 50, stddev = 9, min = 20 }; prefix_tokens = 30",
+                "at most 20",
+            ),
             ("kind = 'fixed'; prefixes = 2", "needs `prefix_tokens`"),
             ("kind = 'fixed'; depth = 9; cache = 'cold'", "cannot be cold"),
             ("kind = 'fixed'; burstiness = 0.5", "needs a `rate`"),
