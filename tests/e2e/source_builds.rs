@@ -90,11 +90,12 @@ fn a_folder_with_no_ref_is_built_as_it_is_and_a_compiler_s_error_fails_only_its_
     repository.commit("a\"b");
     repository.git("switch --quiet main");
     repository.set_mark("edited");
-    let user = User::with_engines_only();
+    let user = User::with_engines_only().with("CC", "cc");
     let engine =
         format!("source = '{}'\n[[engine.variant]]\nref = 'broken'", repository.path().display());
     let results = user.run_plan(&plan(1, &engine)).complains(1, "not committed").results();
     assert_has(fact(&results[0], "build"), " with changes ");
+    assert_has(fact(&results[0], "build").split_once(", by ").unwrap().1, ", ");
     assert_eq!(marks(&user, &results[0]), ["edited"]);
     assert_has(&results[1]["reason"], "cannot compile llama.cpp@");
     assert_has(&results[1]["reason"], "mark.c:1:");

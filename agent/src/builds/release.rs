@@ -89,6 +89,7 @@ impl Installer<'_> {
                 Ok(program) => return Ok((position, program)),
                 Err(error) => {
                     let cause = text::shorten(&format!("{error:#}"), MAX_CAUSE_CHARS);
+                    tracing::info!("cannot use {}: {cause}", self.subject(build));
                     causes.push(format!("{}: {cause}", build.name));
                 }
             }

@@ -28,14 +28,13 @@ pub(super) struct Toolchain {
 }
 
 impl Toolchain {
-    /// `options` may name a compiler, as `CXX` may.
+    /// `options` may name compilers, as `CC` and `CXX` may.
     pub(super) async fn find(
         fetcher: &Fetcher<'_>,
         backends: &[Backend],
         options: &Variables,
     ) -> anyhow::Result<Self> {
-        let named = options.get("CMAKE_CXX_COMPILER").cloned().or(env::var("CXX").ok());
-        let named = named.filter(|name| !name.is_empty());
+        let named = named_compiler(options, "CMAKE_CXX_COMPILER", "CXX");
         let mut lacking = Vec::new();
         for backend in backends.iter().filter(|backend| gpu_compiler(**backend).is_none()) {
             match backend {
@@ -62,6 +61,9 @@ impl Toolchain {
             |name: &str| Some(installed.as_ref()?.join(name)).filter(|path| path.exists());
         let compiler = named.map(PathBuf::from).or(in_prefix("c++")).unwrap_or("c++".into());
         let mut versions = vec![version_of(&compiler).await?];
+        if let Some(for_c) = named_compiler(options, "CMAKE_C_COMPILER", "CC") {
+            versions.push(version_of(Path::new(&for_c)).await?);
+        }
         let mut folders = Vec::from_iter(installed.clone());
         for backend in backends {
             let Some((name, _)) = gpu_compiler_name(*backend) else { continue };
@@ -96,6 +98,10 @@ pub(super) fn gpu_compiler(backend: Backend) -> Option<PathBuf> {
     let (name, usual_folder) = gpu_compiler_name(backend)?;
     let usual = Path::new(usual_folder).join(name);
     find_on_path(name).or(is_executable(&usual).then_some(usual))
+}
+
+fn named_compiler(options: &Variables, option: &str, variable: &str) -> Option<String> {
+    options.get(option).cloned().or(env::var(variable).ok()).filter(|name| !name.is_empty())
 }
 
 fn gpu_compiler_name(backend: Backend) -> Option<(&'static str, &'static str)> {
