@@ -7,6 +7,7 @@ use regatta_proto::v1;
 use regatta_shared::{
     base::text,
     queue::run_state::{Activity, RunState},
+    spec::engine::source::COMPILING,
 };
 use tokio::time::Instant;
 
@@ -87,6 +88,14 @@ impl Display {
             match progress {
                 Some(transfer) if transfer.bytes => {
                     self.print_if_changed(&agent, format!("{line}: {}", transfer.phase));
+                }
+                // A build takes many minutes, so each tenth of it gets a line.
+                Some(steps) if steps.phase.starts_with(COMPILING) => {
+                    let tenths = steps.done.saturating_mul(10) / steps.total.unwrap_or(1).max(1);
+                    self.print_if_changed(
+                        &agent,
+                        format!("{line}: {}, {}%", steps.phase, tenths.min(10) * 10),
+                    );
                 }
                 _ if is_new_task => self.print_if_changed(&agent, line),
                 _ => {}

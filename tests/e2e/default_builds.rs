@@ -127,7 +127,9 @@ fn a_verdict_a_rerun_and_the_history_all_keep_track_of_the_build() {
     let slow = run_id(user.run_plan(&plan(1, "")).exits(0).json());
 
     github.set_fault(Fault::None);
-    assert!(build(&user.run("rerun latest --json").exits(0).result()).starts_with(PACKAGE));
+    let repeated = user.run("rerun latest --json").exits(0).result();
+    assert!(build(&repeated).starts_with(PACKAGE));
+    assert!(all_warnings(&repeated).contains(&"fallback_build"));
     let fast = user.run_plan(&plan(1, "")).exits(0);
     assert_ran_release(&fast.result());
     let fast = run_id(fast.json());

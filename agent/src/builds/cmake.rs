@@ -5,7 +5,7 @@ use std::{fs, path::Path, time::Duration};
 use regatta_shared::{
     fleet::hardware::Accelerator,
     spec::{
-        engine::{Variables, release::Backend},
+        engine::{Variables, release::Backend, source::COMPILING},
         engine_kind::CmakeInfo,
     },
 };
@@ -32,6 +32,8 @@ const HIDDEN: &[&str] = &[
     "CPPFLAGS",
     "CUDAFLAGS",
     "CUDAARCHS",
+    "CUDACXX",
+    "CUDAHOSTCXX",
     "LDFLAGS",
     "CMAKE_GENERATOR",
     "CMAKE_TOOLCHAIN_FILE",
@@ -154,7 +156,7 @@ impl Cmake<'_> {
                 return outcome;
             }
             if let Some((done, total)) = process.log().lines().rev().find_map(parse_progress) {
-                self.workspace.progress.counting(format!("compiling {subject}"), total);
+                self.workspace.progress.counting(format!("{COMPILING} {subject}"), total);
                 self.workspace.progress.done(done);
             }
         }

@@ -40,7 +40,7 @@ impl Store {
         for (_, Job { mut engine, .. }) in jobs {
             // A job has a release's builds only for its own platform, but any agent may prepare.
             // One copy of the release is enough, and keeps the task small.
-            if engine.preferred_release.take().is_some()
+            if engine.preferred_release.take_if(|release| release.unavailable.is_none()).is_some()
                 && kinds_with_release.insert(engine.kind.clone())
             {
                 let planned = spec.engines.iter().find(|planned| planned.label == engine.label);

@@ -367,6 +367,7 @@ impl Accepted<'_> {
             env: self.env(&section.table("env")?)?,
             cmake: cmake_options(&section.table("cmake")?, has_source)?,
             args,
+            preferred_release: None,
         })
     }
 

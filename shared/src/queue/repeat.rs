@@ -8,13 +8,14 @@ use crate::{
     fleet::agent::Agent,
     results::result::JobResult,
     spec::{
-        engine::{Engine, Launch, Override},
+        engine::{Engine, Launch, Override, release::Release},
         run::RunSpec,
     },
 };
 
 /// Makes each agent use the build that it used for `first_jobs`, although it may have registered
-/// or removed builds since, or may now reach a release that it could not. Fails if an agent would now get other settings.
+/// or removed builds since, or may now reach a release that it could not. Fails if an agent would
+/// now get other settings.
 pub fn pin_builds(
     spec: &mut RunSpec,
     first_jobs: &[Job],
@@ -50,12 +51,20 @@ pub fn pin_builds(
                 None => Some(pinned(first.launch.clone())),
                 settled => settled,
             };
+            let fell_back = matches!(launch, Some(Launch::Package { .. }));
+            let preferred_release =
+                first.preferred_release.as_ref().filter(|_| fell_back).map(withheld);
             let selector = agent.name.parse()?;
-            match pins.iter_mut().find(|pin| pin.launch == launch) {
+            let is_same =
+                |pin: &Override| pin.launch == launch && pin.preferred_release == preferred_release;
+            match pins.iter_mut().find(|pin| is_same(pin)) {
                 Some(pin) => pin.agents.push(selector),
-                None => {
-                    pins.push(Override { agents: vec![selector], launch, ..Override::default() })
-                }
+                None => pins.push(Override {
+                    agents: vec![selector],
+                    launch,
+                    preferred_release,
+                    ..Override::default()
+                }),
             }
         }
         engine.overrides.extend(pins);
@@ -83,8 +92,14 @@ fn launch_that_ran(engine: &Engine, builds: &[&str]) -> Result<Option<Launch>, I
     Ok(Some(pinned(engine.launch.clone())))
 }
 
-/// An agent's registered build replaces a package unless the package is pinned, as a preferred
-/// release does.
+/// The release with none of its builds. The agent then runs the package again, and its result again
+/// says that the package is a fallback.
+fn withheld(release: &Release) -> Release {
+    let cause = "the run that this one repeats did not use it".to_owned();
+    Release { builds: Vec::new(), unavailable: Some(cause), ..release.clone() }
+}
+
+/// An agent's registered build replaces a package unless the package is pinned.
 fn pinned(mut launch: Launch) -> Launch {
     if let Launch::Package { pinned, .. } = &mut launch {
         *pinned = true;

@@ -40,7 +40,7 @@ records! {
         kind, label, launch, settings, abilities, env, overrides, args, draft_models, cmake,
         preferred_release
     }
-    engine::Override => Override { agents, launch, settings, env, args, cmake }
+    engine::Override => Override { agents, launch, settings, env, args, cmake, preferred_release }
     engine::release::Release => Release { tag, builds, unavailable, only_for_gpus }
     engine::release::ReleaseBuild => ReleaseBuild { name, platform, backend, cuda_major, archives }
     engine::source::Source => EngineSource { repository, reference, commit, snapshot, modified }

@@ -49,7 +49,7 @@ pub struct Engine {
     /// The options for a build from source.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cmake: Variables,
-    /// The release that agents try before a package whose version the plan did not pin.
+    /// The release that agents try before the package. Only a plan that names no build has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preferred_release: Option<Release>,
 }
@@ -65,6 +65,9 @@ pub struct Override {
     pub args: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cmake: Variables,
+    /// Replaces the engine's, if the override has a `launch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred_release: Option<Release>,
 }
 
 impl Engine {
@@ -109,7 +112,10 @@ impl Engine {
     }
 
     pub(crate) fn apply(&mut self, change: &Override) {
-        self.launch = change.launch.as_ref().unwrap_or(&self.launch).clone();
+        if let Some(launch) = &change.launch {
+            self.launch = launch.clone();
+            self.preferred_release = change.preferred_release.clone();
+        }
         self.settings.extend(change.settings.clone());
         self.env.extend(change.env.clone());
         self.cmake.extend(change.cmake.clone());
@@ -141,7 +147,7 @@ impl Engine {
         if !matches!(self.launch, Launch::Source(_)) {
             self.cmake.clear();
         }
-        if !matches!(self.launch, Launch::Package { pinned: false, .. }) {
+        if !matches!(self.launch, Launch::Package { .. }) {
             self.preferred_release = None;
         }
     }
@@ -186,6 +192,7 @@ impl Engine {
             check_configuration(change.launch.as_ref(), &change.settings, &change.env)?;
             arguments::check(&change.args)?;
             check_cmake(&change.cmake)?;
+            change.preferred_release.iter().try_for_each(Release::check)?;
         }
         check_configuration(Some(&self.launch), &self.settings, &self.env)?;
         arguments::check(&self.args)?;

@@ -20,6 +20,8 @@ pub const BASE_SUFFIX: &str = "^base";
 /// How a job's `reason` starts if the commit itself does not build. Any other failure, such as a
 /// missing network or tool, says nothing about the commit.
 pub const DOES_NOT_BUILD: &str = "cannot compile";
+/// How the phase starts in which an agent counts a build's steps.
+pub const COMPILING: &str = "compiling";
 const SCHEMES: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 const MAX_REPOSITORY_BYTES: usize = 1_000;
 const MAX_REF_BYTES: usize = 200;
