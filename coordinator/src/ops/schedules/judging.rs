@@ -7,7 +7,7 @@ use regatta_shared::{
     base::{digest::Digest, limits, text::counted},
     compare::{
         Options, Verdict,
-        regression::{Past, Regression},
+        regression::{Past, Question, Regression},
     },
     queue::{jobs, repeat},
     results::{result::JobResult, status::Status},
@@ -90,10 +90,11 @@ impl Scheduler {
         let mut assessment = Assessment::default();
         for options in all_options {
             for question in past.questions(result, *options) {
-                let answer = self
-                    .coordinator
-                    .judge(&question.reference, &question.candidate, question.options)
-                    .await?;
+                let Question { reference, candidate, .. } = &question;
+                let mut answer = self.coordinator.judge(reference, candidate, question.options).await?;
+                if let Some(options) = question.fallback(&answer) {
+                    answer = self.coordinator.judge(reference, candidate, options).await?;
+                }
                 assessment.was_compared |= answer.verdict != Verdict::NotComparable;
                 assessment.is_suspect |= question.raises_suspicion(&answer);
                 assessment.regression = assessment.regression.or(question.regression(&answer));

@@ -106,6 +106,17 @@ impl Question {
         is_worse(answer) || (self.pattern == Pattern::Step && is_beyond_margin)
     }
 
+    /// The options for asking again, if the judge refused a throughput that the user chose. Under a
+    /// time cap a slower server completes fewer requests, and only their latency can be compared.
+    pub fn fallback(&self, answer: &Comparison) -> Option<Options> {
+        let metric = self.options.metric()?;
+        let is_throughput = metric.rises_with_speed() == Some(true) && !metric.is_per_request();
+        if answer.verdict != Verdict::NotComparable || !is_throughput {
+            return None;
+        }
+        Options::new(Some(Metric::Latency), Some(self.options.margin())).ok()
+    }
+
     /// The regression that the judge's answer shows, if it shows one.
     pub fn regression(&self, answer: &Comparison) -> Option<Regression> {
         let Self { pattern, reference, candidate, options } = self;
