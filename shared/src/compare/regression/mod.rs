@@ -165,7 +165,7 @@ impl Search<'_> {
             pattern: Pattern::Step,
             reference: JobResult { by_round: rounds.cloned().collect(), ..typical.result.clone() },
             candidate: self.tonight.result.clone(),
-            options: self.with_margin(STEP_ERRORS, latest.len(), 1)?,
+            options: self.with_margin(&typical, STEP_ERRORS, latest.len(), 1)?,
         })
     }
 
@@ -181,14 +181,15 @@ impl Search<'_> {
             |period: &[Night<'_>]| period.iter().all(|night| self.is_like_tonight(night));
         let fastest = periods.into_iter().find(|period| is_alike(period))?;
 
-        let options = self.with_margin(DRIFT_ERRORS, fastest.len(), recent.len())?;
+        let typical = median(fastest)?;
+        let options = self.with_margin(&typical, DRIFT_ERRORS, fastest.len(), recent.len())?;
         let limit = mean_level(fastest) - options.margin().ln_1p();
         if self.tonight.level.max(mean_level(&recent)) >= limit || !is_alike(&recent) {
             return None;
         }
         Some(Question {
             pattern: Pattern::Drift,
-            reference: self.nights_as_rounds(median(fastest)?.result, fastest),
+            reference: self.nights_as_rounds(typical.result, fastest),
             candidate: self.nights_as_rounds(self.tonight.result, &recent),
             options,
         })
@@ -205,9 +206,14 @@ impl Search<'_> {
     }
 
     /// The options for comparing the means of two sides that have these numbers of nights.
-    fn with_margin(&self, errors: f64, reference: usize, candidate: usize) -> Option<Options> {
-        let error = self.noise * (1.0 / reference as f64 + 1.0 / candidate as f64).sqrt();
-        let margin = (errors * error).exp_m1().clamp(self.options.margin(), 1.0);
+    fn with_margin(&self, typical: &Night<'_>, errors: f64, reference: usize, candidate: usize) -> Option<Options> {
+        // If requests were lost, the judge may go back to the samples of these two nights alone.
+        let factor = if likeness::has_gaps(typical.result) || likeness::has_gaps(self.tonight.result) {
+            STEP_ERRORS * std::f64::consts::SQRT_2
+        } else {
+            errors * (1.0 / reference as f64 + 1.0 / candidate as f64).sqrt()
+        };
+        let margin = (factor * self.noise).exp_m1().clamp(self.options.margin(), 1.0);
         Options::new(self.options.metric(), Some(margin)).ok()
     }
 

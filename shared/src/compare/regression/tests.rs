@@ -6,7 +6,7 @@ use rand_chacha::{
 };
 
 use super::*;
-use crate::{compare::judge_whole, fixtures::decoding};
+use crate::{compare::judge_whole, fixtures::{assert_near, decoding}};
 
 /// The coordinator reads this many earlier results.
 const MAX_PAST: usize = 200;
@@ -173,4 +173,16 @@ fn results_that_are_void_or_did_other_work_are_no_reference() {
     results[0].void = Some("the fan had failed".into());
     results[1].tokens.output = Some(2);
     assert_eq!(count(&results), 0);
+}
+
+#[test]
+fn a_result_that_lost_requests_gets_the_margin_of_two_single_nights() {
+    let results = vec![decoding("a", &[100.0, 100.0], |_| ()); 7];
+    let margin = |cut_off| {
+        let mut tonight = decoding("b", &[100.0, 100.0], |_| ());
+        tonight.requests.cut_off = cut_off;
+        let past = Past { results: &results, level_start: 0 };
+        past.questions(&tonight, Options::new(None, None).unwrap())[0].options.margin().ln_1p()
+    };
+    assert_near(Some(margin(1) / margin(0)), (2.0f64 / (1.0 + 1.0 / 7.0)).sqrt(), 1e-9);
 }
