@@ -36,7 +36,8 @@ CREATE TABLE scheduled_runs (
     past_ms BIGINT NOT NULL, -- its results are judged against the runs before this time
     pins TEXT, -- the digest of what its firing resolved; NULL for a confirming run
     suspects TEXT, -- JSON: the keys of the cases that a confirming run is for
-    judged BIGINT NOT NULL DEFAULT 0
+    judged BIGINT NOT NULL DEFAULT 0,
+    settled BIGINT NOT NULL DEFAULT 0 -- 1 if it succeeded, was judged and left no suspicion open
 );
 CREATE INDEX scheduled_runs_by_age ON scheduled_runs (schedule, created_ms);
 CREATE UNIQUE INDEX one_open_run_a_schedule ON scheduled_runs (schedule) WHERE judged = 0;

@@ -33,6 +33,8 @@ pub(crate) struct StoredPast {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) summary: String,
+    /// Whether running the same builds again would add nothing.
+    pub(crate) is_settled: bool,
     /// An alert for the run's failure, and a digest of the cases that failed.
     pub(crate) failure: Option<(NewAlert, Digest)>,
     /// Whether the run shows that the schedule's other failures are over.
@@ -110,8 +112,9 @@ impl Store {
         let EndedRun { run, schedule, .. } = ended;
         let mut tx = self.begin().await?;
         let is_still_scheduled = self.lock_schedule(&mut tx, schedule).await?;
-        let query = self.sql("UPDATE scheduled_runs SET judged = 1 WHERE run = $1 AND judged = 0");
-        let is_first = query.bind(run).execute(&mut *tx).await?.rows_affected() == 1;
+        let query = self.sql("UPDATE scheduled_runs SET judged = 1, settled = $2 WHERE run = $1 AND judged = 0");
+        let query = query.bind(run).bind(i64::from(findings.is_settled));
+        let is_first = query.execute(&mut *tx).await?.rows_affected() == 1;
         if !is_first || !is_still_scheduled {
             tx.commit().await?;
             return Ok(false);

@@ -36,8 +36,8 @@ pub(crate) enum Decision {
 pub(crate) struct LastRun {
     pub(crate) run: String,
     pub(crate) pins: Digest,
-    /// The run that measured its suspects again.
-    pub(crate) confirming_run: Option<String>,
+    /// Whether it left no doubt, or else its confirming run did.
+    pub(crate) is_settled: bool,
 }
 
 impl Store {
@@ -118,8 +118,8 @@ impl Store {
     pub(crate) async fn last_run(&self, name: &str) -> Result<Option<LastRun>> {
         let query = self.sql(
             "SELECT run, pins, (
-                SELECT MIN(run) FROM scheduled_runs
-                WHERE schedule = $1 AND created_ms >= s.created_ms AND pins IS NULL) AS confirming_run
+                SELECT MAX(settled) FROM scheduled_runs
+                WHERE schedule = $1 AND created_ms >= s.created_ms) AS settled
              FROM scheduled_runs s WHERE schedule = $1 AND pins IS NOT NULL
              ORDER BY created_ms DESC LIMIT 1",
         );
@@ -127,7 +127,7 @@ impl Store {
         Ok(Some(LastRun {
             run: row.text("run")?,
             pins: row.word("pins")?,
-            confirming_run: row.maybe_text("confirming_run")?,
+            is_settled: row.number::<u8>("settled")? == 1,
         }))
     }
 

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt as _, stream};
 use regatta_shared::{
-    base::{limits, text::shorten},
+    base::text::shorten,
     fleet::agent::Agent,
     queue::jobs,
-    results::status::Status,
     schedule::runs,
     spec::run::RunSpec,
 };
@@ -15,7 +14,7 @@ use regatta_shared::{
 use super::{Scheduler, is_transient};
 use crate::{
     error::{Error, Result},
-    store::{Decision, LastRun, ScheduledRun, StoredSchedule},
+    store::{Decision, ScheduledRun, StoredSchedule},
 };
 
 /// A firing waits this long for the machines of the last run. After a coordinator has stopped or
@@ -116,26 +115,11 @@ impl Scheduler {
         if schedule.settings.if_changed
             && let Some(last) = store.last_run(&schedule.settings.name).await?
             && last.pins == runs::pins(&run.spec)
-            && self.is_settled(&last).await?
+            && last.is_settled
         {
             return Ok(Decision::Unchanged);
         }
         Ok(Decision::Start(Box::new(run)))
-    }
-
-    /// Whether running the same builds again would add nothing: the run succeeded, and any suspicion
-    /// that it raised has had its verdict.
-    async fn is_settled(&self, last: &LastRun) -> Result<bool> {
-        let store = &self.coordinator.store;
-        if store.summary(&last.run).await?.status != Status::Succeeded {
-            return Ok(false);
-        }
-        let Some(run) = &last.confirming_run else { return Ok(true) };
-        let results = store.results(run, 0, limits::JOBS).await?;
-        Ok(results.iter().all(|result| {
-            matches!(result.status, Status::Succeeded | Status::Skipped)
-                && result.disturbance().is_none()
-        }))
     }
 
     /// Finds every reason why the run could not be queued, so that storing it cannot fail for one.

@@ -57,6 +57,7 @@ impl Scheduler {
         let results = store.results(&ended.run, 0, limits::JOBS).await?;
         let mut findings = or_not_judged(self.judge_results(ended, &results).await)?;
         if status == Status::Failed {
+            findings.is_settled = false;
             findings.failure = Some(failure(ended, &results));
             findings.summary = format!("the run failed; {}", findings.summary);
         }
@@ -112,7 +113,7 @@ impl Scheduler {
         let suspects: Vec<&JobResult> =
             assessed.iter().filter(|(_, one)| one.is_suspect).map(|(result, _)| *result).collect();
         let summary = summarize(assessed, suspects.len(), "suspected");
-        let mut findings = Findings { summary, ends_other_failures: true, ..Findings::default() };
+        let mut findings = Findings { summary, is_settled: suspects.is_empty(), ends_other_failures: true, ..Findings::default() };
         if !suspects.is_empty() {
             let cases = suspects.iter().map(|result| runs::case_key(result)).collect();
             findings.confirming = Some((self.confirming_run(ended, &suspects).await?, cases));
@@ -161,7 +162,9 @@ fn confirm(ended: &EndedRun, assessed: &[(&JobResult, Assessment)]) -> Findings 
     let summary = summarize(assessed, cases.len(), "confirmed");
     let regression = (!cases.is_empty())
         .then(|| (NewAlert::regression(&ended.schedule, &ended.run, regressions), cases));
-    Findings { summary, regression, ..Findings::default() }
+    let has_verdict = |one: &Assessment| one.was_compared && (one.regression.is_some() || !one.is_suspect);
+    let is_settled = assessed.iter().all(|(_, one)| has_verdict(one));
+    Findings { summary, is_settled, regression, ..Findings::default() }
 }
 
 /// The alert for a failed run, and a digest that is the same each time that the same cases fail.

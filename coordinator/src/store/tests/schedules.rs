@@ -49,6 +49,7 @@ async fn each_time_fires_once_and_runs_never_pile_up(store: Store) {
         store.save_findings(&ended, &findings)
     );
     assert_ne!(one.unwrap(), other.unwrap());
+    assert!(!store.last_run(NAME).await.unwrap().unwrap().is_settled);
     assert_eq!(race(&store, due_ms + 2, start).await.outcome, schedule::Outcome::Started);
 
     store.pause_schedule(NAME).await.unwrap();
