@@ -149,7 +149,7 @@ fn outside_its_hours_an_agent_takes_no_work_and_a_scheduled_run_waits() {
     let user = fleet.admit(User::new(), "submit");
     user.write("plan.toml", server.plan(1, SMALL) + "[guard]\nwait_for_agent_seconds = 1\n");
     user.run("run plan.toml").complains(2, "no agent is online");
-    user.run("schedule add plan.toml --name night --every 1d").exits(0);
+    user.run("schedule add plan.toml --name night --every 1d --set agents=a").exits(0);
     let run = user.run("schedule run night --detach").exits(0).stdout;
 
     // A person's run has the same wait and started later, so its failure shows that the wait is over.
@@ -158,8 +158,12 @@ fn outside_its_hours_an_agent_takes_no_work_and_a_scheduled_run_waits() {
     assert_eq!(user.run(&format!("show {} --json", run.trim())).result()["status"], "queued");
     assert!(server.requests().is_empty());
 
-    let _agent = owner.start(&format!("agent --name a --hours {}-{}", hour(-1), hour(2)));
+    let agent = owner.start(&format!("agent --name a --hours {}-{}", hour(-1), hour(2)));
     assert_eq!(wait_for_run(&user, &firings(&user)[0])["status"], "succeeded");
+
+    // The old hours no longer excuse the agent.
+    drop(agent);
+    assert_has(user.run("schedule run night").exits(1).stdout, "offline");
 }
 
 /// Makes a commit on the branch `main` of the user's folder `engine`, and returns its hash.

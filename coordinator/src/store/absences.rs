@@ -24,6 +24,13 @@ impl Store {
         Ok(())
     }
 
+    /// Forgets the hours that an agent declared before it came back early, as after a restart.
+    pub(crate) async fn stop_expecting_agent(&self, agent: &str) -> Result<()> {
+        let query = self.sql("UPDATE agent_hours SET resumes_ms = {now} WHERE agent = $1 AND resumes_ms > {now}");
+        query.bind(agent).execute(&self.pool).await?;
+        Ok(())
+    }
+
     /// Raises an alert for each agent that has been offline for `gone_after`. An agent without a
     /// key is a local command's, or has been shut out on purpose.
     pub(crate) async fn raise_gone_agents(&self, gone_after: Duration) -> Result<()> {
