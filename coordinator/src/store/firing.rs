@@ -11,7 +11,7 @@ use regatta_shared::{
     spec::run::RunSpec,
 };
 
-use super::{Columns as _, Store, Tx, json, schedules::no_schedule};
+use super::{Columns as _, Store, Tx, json};
 use crate::error::{Error, Result};
 
 /// The cause of the alerts for a schedule that could start no run.
@@ -85,11 +85,13 @@ impl Store {
         Ok(Some(firing))
     }
 
-    /// Starts a run between a schedule's times, and returns the run's id.
-    pub(crate) async fn fire_now(&self, name: &str, run: ScheduledRun) -> Result<String> {
+    /// Starts a run between a schedule's times, and returns the run's id. `created_ms` tells the
+    /// schedule that was resolved from one that has replaced it meanwhile.
+    pub(crate) async fn fire_now(&self, name: &str, created_ms: i64, run: ScheduledRun) -> Result<String> {
         let mut tx = self.begin().await?;
-        if !self.lock_schedule(&mut tx, name).await? {
-            return Err(no_schedule(name));
+        let lock = self.sql("UPDATE schedules SET due_ms = due_ms WHERE name = $1 AND created_ms = $2");
+        if lock.bind(name).bind(created_ms).execute(&mut *tx).await?.rows_affected() == 0 {
+            return Err(Error::NotFound(format!("the schedule {name} was removed meanwhile")));
         }
         if let Some(open) = self.open_run_in(&mut tx, name).await? {
             return Err(Error::Taken(format!(

@@ -168,7 +168,7 @@ impl Store {
     }
 }
 
-pub(super) fn no_schedule(name: &str) -> Error {
+fn no_schedule(name: &str) -> Error {
     let name = shorten(name, 80);
     Error::NotFound(format!("there is no schedule `{name}`; `regatta schedule list` lists them"))
 }

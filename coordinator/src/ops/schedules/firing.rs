@@ -42,7 +42,7 @@ impl Scheduler {
         let schedule = store.stored_schedule(name).await?;
         self.judge_ended_runs(Some(name)).await?;
         let next_ms = self.next_ms(&schedule).await?;
-        store.fire_now(name, self.resolve(&schedule.spec, next_ms).await?).await
+        store.fire_now(name, schedule.created_ms, self.resolve(&schedule.spec, next_ms).await?).await
     }
 
     pub(super) async fn select_agents(&self, spec: &RunSpec, next_ms: i64) -> Result<Vec<Agent>> {

@@ -13,10 +13,11 @@ on_both! {
 }
 
 const NAME: &str = "night";
+const PERIOD_MS: i64 = 60_000;
 
 /// Adds the schedule, and returns when it is due.
 async fn add(store: &Store, name: &str) -> i64 {
-    let timing = Timing { every_seconds: Some(60), ..Timing::default() };
+    let timing = Timing { every_seconds: Some(PERIOD_MS as u64 / 1_000), ..Timing::default() };
     let settings = Settings { name: name.into(), timing, ..Settings::default() };
     store.add_schedule(&settings, &fixtures::spec()).await.unwrap();
     store.stored_schedule(name).await.unwrap().due_ms.unwrap()
@@ -38,7 +39,7 @@ async fn each_time_fires_once_and_runs_never_pile_up(store: Store) {
     let due_ms = add(&store, NAME).await;
     let first = race(&store, due_ms, start).await.run.unwrap();
     assert_eq!(race(&store, due_ms + 1, start).await.outcome, schedule::Outcome::Busy);
-    assert!(matches!(store.fire_now(NAME, run()).await, Err(Error::Taken(_))));
+    assert!(matches!(store.fire_now(NAME, due_ms - PERIOD_MS, run()).await, Err(Error::Taken(_))));
     assert!(store.runs_to_judge(None).await.unwrap().is_empty());
 
     store.cancel(&first).await.unwrap();
@@ -58,8 +59,10 @@ async fn each_time_fires_once_and_runs_never_pile_up(store: Store) {
 }
 
 async fn a_person_s_run_goes_ahead_at_the_next_task(store: Store) {
-    add(&store, NAME).await;
-    let scheduled = store.fire_now(NAME, run()).await.unwrap();
+    let created_ms = add(&store, NAME).await - PERIOD_MS;
+    let of_removed_schedule = store.fire_now(NAME, created_ms - 1, run()).await;
+    assert!(matches!(of_removed_schedule, Err(Error::NotFound(_))));
+    let scheduled = store.fire_now(NAME, created_ms, run()).await.unwrap();
     prepare(&store, "a").await;
     let running = claim(&store, "a").await.attempt;
     let personal = submit(&store, &RunSpec { rounds: 1, ..fixtures::spec() }, &["a"]).await;
