@@ -69,6 +69,11 @@ fn with_two_coordinators_of_which_one_is_killed_each_time_fires_once() {
     assert_eq!(runs.len(), started.len());
     for (run, firing) in runs.iter().zip(started) {
         assert_eq!(run["run"], firing["run"]);
+        // No time is lost. The next is one period later, unless a busy machine had let that pass.
+        let fired: Timestamp = run["created_at"].as_str().unwrap().parse().unwrap();
+        if let Some(next_ms) = all.iter().map(time_ms).find(|time| *time > time_ms(firing)) {
+            assert!(next_ms - 2_000 <= fired.as_millisecond(), "{times:?}");
+        }
         assert_eq!(wait_for_run(&fleet.user, firing)["status"], "succeeded");
     }
 }
