@@ -104,14 +104,14 @@ fn a_slowdown_is_found_although_a_time_cap_makes_the_slower_run_do_less() {
     let workload = "kind = 'fixed'\nprompt_tokens = 64\noutput_tokens = 5\nrequests = 100\n\
                     warmup = 0\nconcurrency = 2\nmax_seconds = 1";
     for flags in ["", " --metric output_throughput_tok_s"] {
-    let fleet = ScriptedFleet::start(|round| round.at_tpot(10.0));
-    fleet.user.write("plan.toml", plan(3, &["server"], workload));
-    fleet.user.run(&format!("schedule add plan.toml --name night --every 99d{flags}")).exits(0);
-    run_night(&fleet.user);
-    fleet.set_script(|round| round.at_tpot(13.0));
-    assert_eq!(run_night(&fleet.user), "1 regression confirmed in 1 result");
-    assert_eq!(alerts(&fleet.user)[0]["regressions"][0]["metric"], "latency_ms");
-}
+        let fleet = ScriptedFleet::start(|round| round.at_tpot(10.0));
+        fleet.user.write("plan.toml", plan(3, &["server"], workload));
+        fleet.user.run(&format!("schedule add plan.toml --name night --every 99d{flags}")).exits(0);
+        run_night(&fleet.user);
+        fleet.set_script(|round| round.at_tpot(13.0));
+        assert_eq!(run_night(&fleet.user), "1 regression confirmed in 1 result");
+        assert_eq!(alerts(&fleet.user)[0]["regressions"][0]["metric"], "latency_ms");
+    }
 }
 
 #[test]

@@ -125,10 +125,14 @@ fn runs_never_pile_up_and_a_person_s_run_goes_ahead() {
     let workload = |prompt| {
         format!("kind = 'serving'\nrequests = 1\nmax_tokens = 2\nwarmup = 0\nprompt = '{prompt}'")
     };
-    user.write("night.toml", server.plan(3, &workload("owl")));
+    user.write(
+        "night.toml",
+        format!("agents = ['a', 'typo']\n{}", server.plan(3, &workload("owl"))),
+    );
     user.write("day.toml", server.plan(1, &workload("lark")));
-    user.run("schedule add night.toml --name night --every 1s").exits(0);
+    user.run("schedule add night.toml --name night --every 1s").complains(0, "matches `typo`");
     arrivals.recv().unwrap();
+    assert_has(&firings(&user)[0]["note"], "matches `typo`");
 
     assert_has(&wait_for(&user, "busy", 2)[0]["note"], "had not ended");
     user.run("schedule run night").complains(1, "has not ended");

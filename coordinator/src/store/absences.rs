@@ -26,7 +26,9 @@ impl Store {
 
     /// Forgets the hours that an agent declared before it came back early, as after a restart.
     pub(crate) async fn stop_expecting_agent(&self, agent: &str) -> Result<()> {
-        let query = self.sql("UPDATE agent_hours SET resumes_ms = {now} WHERE agent = $1 AND resumes_ms > {now}");
+        let query = self.sql(
+            "UPDATE agent_hours SET resumes_ms = {now} WHERE agent = $1 AND resumes_ms > {now}",
+        );
         query.bind(agent).execute(&self.pool).await?;
         Ok(())
     }

@@ -112,7 +112,9 @@ impl Store {
         let EndedRun { run, schedule, .. } = ended;
         let mut tx = self.begin().await?;
         let is_still_scheduled = self.lock_schedule(&mut tx, schedule).await?;
-        let query = self.sql("UPDATE scheduled_runs SET judged = 1, settled = $2 WHERE run = $1 AND judged = 0");
+        let query = self.sql(
+            "UPDATE scheduled_runs SET judged = 1, settled = $2 WHERE run = $1 AND judged = 0",
+        );
         let query = query.bind(run).bind(i64::from(findings.is_settled));
         let is_first = query.execute(&mut *tx).await?.rows_affected() == 1;
         if !is_first || !is_still_scheduled {

@@ -87,9 +87,15 @@ impl Store {
 
     /// Starts a run between a schedule's times, and returns the run's id. `created_ms` tells the
     /// schedule that was resolved from one that has replaced it meanwhile.
-    pub(crate) async fn fire_now(&self, name: &str, created_ms: i64, run: ScheduledRun) -> Result<String> {
+    pub(crate) async fn fire_now(
+        &self,
+        name: &str,
+        created_ms: i64,
+        run: ScheduledRun,
+    ) -> Result<String> {
         let mut tx = self.begin().await?;
-        let lock = self.sql("UPDATE schedules SET due_ms = due_ms WHERE name = $1 AND created_ms = $2");
+        let lock =
+            self.sql("UPDATE schedules SET due_ms = due_ms WHERE name = $1 AND created_ms = $2");
         if lock.bind(name).bind(created_ms).execute(&mut *tx).await?.rows_affected() == 0 {
             return Err(Error::NotFound(format!("the schedule {name} was removed meanwhile")));
         }

@@ -34,6 +34,13 @@ pub fn select_agents(
     Ok(selector::select(selectors, &fleet)?.into_iter().cloned().collect())
 }
 
+/// A notice for each selector that none of the selected agents matches.
+pub fn unmatched(selectors: &[Selector], agents: &[Agent]) -> Vec<String> {
+    let unmatched =
+        selectors.iter().filter(|selector| !agents.iter().any(|agent| selector.matches(agent)));
+    unmatched.map(|selector| format!("no available agent matches `{selector}`")).collect()
+}
+
 /// Identifies what a firing resolved: each engine's build, and the contents of each model.
 pub fn pins(spec: &RunSpec) -> Digest {
     let engines = spec.engines.iter().flat_map(|engine| engine.launches());

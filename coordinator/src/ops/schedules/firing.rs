@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt as _, stream};
 use regatta_shared::{
-    base::text::shorten,
-    fleet::agent::Agent,
-    queue::jobs,
-    schedule::runs,
-    spec::run::RunSpec,
+    base::text::shorten, fleet::agent::Agent, queue::jobs, schedule::runs, spec::run::RunSpec,
 };
 
 use super::{Scheduler, is_transient};
@@ -42,7 +38,9 @@ impl Scheduler {
         let schedule = store.stored_schedule(name).await?;
         self.judge_ended_runs(Some(name)).await?;
         let next_ms = self.next_ms(&schedule).await?;
-        store.fire_now(name, schedule.created_ms, self.resolve(&schedule.spec, next_ms).await?).await
+        store
+            .fire_now(name, schedule.created_ms, self.resolve(&schedule.spec, next_ms).await?)
+            .await
     }
 
     pub(super) async fn select_agents(&self, spec: &RunSpec, next_ms: i64) -> Result<Vec<Agent>> {
@@ -129,7 +127,8 @@ impl Scheduler {
         self.coordinator.check_artifacts(&spec).await?;
         let agents = self.select_agents(&spec, next_ms).await?;
         jobs::expand(&spec, &Vec::from_iter(&agents))?;
-        let note = shorten(&refreshed.notices.join("; "), MAX_NOTE_CHARS);
+        let notices = [runs::unmatched(&spec.agents, &agents), refreshed.notices].concat();
+        let note = shorten(&notices.join("; "), MAX_NOTE_CHARS);
         Ok(ScheduledRun { spec, agents, note: Some(note).filter(|note| !note.is_empty()) })
     }
 

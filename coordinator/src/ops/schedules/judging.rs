@@ -92,7 +92,8 @@ impl Scheduler {
         for options in all_options {
             for question in past.questions(result, *options) {
                 let Question { reference, candidate, .. } = &question;
-                let mut answer = self.coordinator.judge(reference, candidate, question.options).await?;
+                let mut answer =
+                    self.coordinator.judge(reference, candidate, question.options).await?;
                 if let Some(options) = question.fallback(&answer) {
                     answer = self.coordinator.judge(reference, candidate, options).await?;
                 }
@@ -113,7 +114,12 @@ impl Scheduler {
         let suspects: Vec<&JobResult> =
             assessed.iter().filter(|(_, one)| one.is_suspect).map(|(result, _)| *result).collect();
         let summary = summarize(assessed, suspects.len(), "suspected");
-        let mut findings = Findings { summary, is_settled: suspects.is_empty(), ends_other_failures: true, ..Findings::default() };
+        let mut findings = Findings {
+            summary,
+            is_settled: suspects.is_empty(),
+            ends_other_failures: true,
+            ..Findings::default()
+        };
         if !suspects.is_empty() {
             let cases = suspects.iter().map(|result| runs::case_key(result)).collect();
             findings.confirming = Some((self.confirming_run(ended, &suspects).await?, cases));
@@ -162,7 +168,8 @@ fn confirm(ended: &EndedRun, assessed: &[(&JobResult, Assessment)]) -> Findings 
     let summary = summarize(assessed, cases.len(), "confirmed");
     let regression = (!cases.is_empty())
         .then(|| (NewAlert::regression(&ended.schedule, &ended.run, regressions), cases));
-    let has_verdict = |one: &Assessment| one.was_compared && (one.regression.is_some() || !one.is_suspect);
+    let has_verdict =
+        |one: &Assessment| one.was_compared && (one.regression.is_some() || !one.is_suspect);
     let is_settled = assessed.iter().all(|(_, one)| has_verdict(one));
     Findings { summary, is_settled, regression, ..Findings::default() }
 }

@@ -6,7 +6,7 @@ mod judging;
 use std::sync::Arc;
 
 use regatta_shared::{
-    schedule::{Schedule, Settings},
+    schedule::{Schedule, Settings, runs},
     spec::run::RunSpec,
 };
 use regatta_sources::catalog::Catalog;
@@ -42,8 +42,11 @@ impl Scheduler {
             ));
         }
         // The machines may come online later, so this is no error.
-        if let Err(error) = self.select_agents(&refreshed.spec, i64::MAX).await {
-            refreshed.notices.push(format!("a run could not start now: {error}"));
+        match self.select_agents(&refreshed.spec, i64::MAX).await {
+            Ok(agents) => {
+                refreshed.notices.extend(runs::unmatched(&refreshed.spec.agents, &agents))
+            }
+            Err(error) => refreshed.notices.push(format!("a run could not start now: {error}")),
         }
         let store = &self.coordinator.store;
         store.add_schedule(&settings, &refreshed.spec).await?;

@@ -206,13 +206,20 @@ impl Search<'_> {
     }
 
     /// The options for comparing the means of two sides that have these numbers of nights.
-    fn with_margin(&self, typical: &Night<'_>, errors: f64, reference: usize, candidate: usize) -> Option<Options> {
+    fn with_margin(
+        &self,
+        typical: &Night<'_>,
+        errors: f64,
+        reference: usize,
+        candidate: usize,
+    ) -> Option<Options> {
         // If requests were lost, the judge may go back to the samples of these two nights alone.
-        let factor = if likeness::has_gaps(typical.result) || likeness::has_gaps(self.tonight.result) {
-            STEP_ERRORS * std::f64::consts::SQRT_2
-        } else {
-            errors * (1.0 / reference as f64 + 1.0 / candidate as f64).sqrt()
-        };
+        let factor =
+            if likeness::has_gaps(typical.result) || likeness::has_gaps(self.tonight.result) {
+                STEP_ERRORS * std::f64::consts::SQRT_2
+            } else {
+                errors * (1.0 / reference as f64 + 1.0 / candidate as f64).sqrt()
+            };
         let margin = (factor * self.noise).exp_m1().clamp(self.options.margin(), 1.0);
         Options::new(self.options.metric(), Some(margin)).ok()
     }

@@ -6,7 +6,10 @@ use rand_chacha::{
 };
 
 use super::*;
-use crate::{compare::judge_whole, fixtures::{assert_near, decoding}};
+use crate::{
+    compare::judge_whole,
+    fixtures::{assert_near, decoding},
+};
 
 /// The coordinator reads this many earlier results.
 const MAX_PAST: usize = 200;
