@@ -78,7 +78,7 @@ pub(crate) use self::{
     alerts::Delivery,
     archive::{Restore, Restored},
     findings::{EndedRun, Findings},
-    firing::{Decision, LastRun, ScheduledRun},
+    firing::{Decision, ScheduledRun},
     looks::Next,
     schedules::StoredSchedule,
     studies::{DueStudy, Effects, ReadyRun},

@@ -50,6 +50,9 @@ impl Session {
         }
         let link = hex::encode(random::bytes::<8>());
         coordinator.store.register(&agent, instance, &link).await?;
+        if agent.inventory.resumes_ms.is_none() {
+            coordinator.store.stop_expecting_agent(&agent.name).await?;
+        }
         tracing::info!(agent = agent.name, "an agent is online");
         let notifier = coordinator.links.notifier(&agent.name);
         Ok(Self { coordinator: coordinator.clone(), agent, link, notifier, is_ready: false })
