@@ -1,13 +1,13 @@
 //! What a server really receives of conversations, traces, shared prefixes and batches.
 
-use std::{collections::HashSet, thread::sleep, time::Duration};
+use std::{collections::HashSet, sync::Mutex, thread::sleep, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
     fake::{Fake, Request, Response},
     harness::{User, assert_has},
-    results::{assert_near, items},
+    results::{assert_near, items, warnings},
     sample_data::sample,
 };
 
@@ -225,6 +225,55 @@ fn a_round_has_one_marker_and_one_salt_that_nothing_else_has() {
     assert_eq!(distinct(), [8, 8], "a warm-up and the turns, in two rounds of two runs");
     run("cache = 'cold'");
     assert_eq!(distinct(), [8 + 14, 8 + 14]);
+}
+
+#[test]
+fn tools_that_a_template_prints_first_are_not_cached_from_an_earlier_round() {
+    let seen = Mutex::new(Vec::<String>::new());
+    let fake = Fake::engine(move |request, response| {
+        let prompt = format!("{} {}", request.body["tools"], contents(request).join(" "));
+        let shared = |earlier: &String| {
+            earlier.split(' ').zip(prompt.split(' ')).take_while(|(one, other)| one == other).count()
+        };
+        let mut seen = seen.lock().unwrap();
+        let cached = json!({"cached_tokens": seen.iter().map(shared).max().unwrap_or(0)});
+        let usage = json!({"prompt_tokens": tokens(&prompt), "completion_tokens": 1, "prompt_tokens_details": cached});
+        seen.push(prompt);
+        response.begin();
+        response.token("Yes");
+        response.end(usage);
+    });
+    let function = json!({"name": "read", "description": "word ".repeat(100), "parameters": {}});
+    let mut session: Value = sessions(&["Ann"]).parse().unwrap();
+    session["tools"] = json!([{"type": "function", "function": function}]);
+    let user = User::new();
+    user.write("chats.jsonl", session.to_string());
+    let keys = "kind = 'conversation'\ndataset = 'chats.jsonl'\nsessions = 1\nwarmup = 0";
+    let result = user.run_plan(&fake.plan(2, keys)).exits(0).result();
+    let hit_rate = |turn: usize| result["turns"][turn]["cache_hit_rate"].as_f64().unwrap();
+    assert!(hit_rate(0) < 0.05 && hit_rate(1) > 0.9, "{}", result["turns"]);
+}
+
+#[test]
+fn a_cold_conversation_on_a_running_ollama_says_that_its_cache_is_unverified() {
+    let fake = Fake::start(|request, response| {
+        let answer = match request.path.as_str() {
+            "/api/chat" if request.body["_debug_render_only"] == true => {
+                json!({"_debug_info": {"rendered_template": format!("<{}>", request.prompt())}})
+            }
+            "/api/chat" => json!({"message": {"content": "Yes"}, "done": true, "eval_count": 1}),
+            _ => json!({"version": "0.24.0", "models": [{"name": "fake"}]}),
+        };
+        response.json(200, &answer);
+    });
+    let user = user_with_sessions();
+    for (cache, is_unverified) in [("cold", true), ("shared", false)] {
+        let plan = fake.plan(1, &format!("{TWO_SESSIONS}\ncache = '{cache}'"));
+        let plan = plan.replace("'openai'", "'ollama'").replace("/v1", "");
+        let result = user.run_plan(&plan).exits(0).result();
+        assert_eq!(result["requests"]["completed"], 6);
+        assert_eq!(warnings(&result).contains(&"cache_unverified"), is_unverified, "{cache}");
+    }
 }
 
 #[test]

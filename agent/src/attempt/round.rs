@@ -114,6 +114,7 @@ impl RoundContext<'_> {
             && let Some(chat_driver) = driver.for_chat().await?
         {
             driver = chat_driver;
+            warnings.extend(driver.target().unmarked_template_warning(workload));
         }
         warnings.extend(source.template_warning()?);
         let software = facts.server.as_deref().unwrap_or(&round.engine.kind);

@@ -79,6 +79,24 @@ impl Chat {
         (is_plain && message.role == Role::User).then_some(&message.content)
     }
 
+    /// Puts a marker at the start of the first message. Many templates print the tools before that
+    /// message, so the first tool's description gets the marker too.
+    pub(crate) fn open_with(&mut self, marker: &str) {
+        if marker.is_empty() {
+            return;
+        }
+        if let Some(first) = self.messages.first_mut() {
+            first.content.insert_str(0, marker);
+        }
+        if let Some(tool) = Arc::make_mut(&mut self.tools).first_mut()
+            && let Some(function) = tool.get_mut("function").and_then(Value::as_object_mut)
+        {
+            let description = function.get("description").and_then(Value::as_str);
+            let marked = format!("{marker}{}", description.unwrap_or_default());
+            function.insert("description".to_owned(), marked.into());
+        }
+    }
+
     pub(crate) fn images(&self) -> impl Iterator<Item = &String> {
         self.messages.iter().flat_map(|message| &message.images)
     }

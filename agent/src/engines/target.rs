@@ -6,7 +6,7 @@ use regatta_load::decode::Protocol;
 use regatta_shared::{
     base::warning::{Code, Warning},
     results::sample::{ErrorKind, Sample},
-    spec::workload::{Prompts, Sampling, Workload},
+    spec::workload::{Cache, Prompts, Sampling, Workload},
 };
 use serde_json::{Value, json};
 use url::Url;
@@ -148,6 +148,17 @@ impl Target {
             PromptFormat::Framed { .. } => is_rich || has_messages,
             PromptFormat::Chat | PromptFormat::Batch => false,
         }
+    }
+
+    /// Warns, for a target from [`Self::to_chat`], if a cold workload can now hit a cache unseen. A
+    /// marker follows the start of the template there, and Ollama's cache cannot be turned off.
+    pub(crate) fn unmarked_template_warning(&self, workload: &Workload) -> Option<Warning> {
+        let is_marked = workload.cache == Cache::Cold && !workload.info().graded;
+        let message = "these prompts went to Ollama's chat endpoint, so the start of its template \
+                       may come from its cache";
+        let advice = "leave out `url` for a private server";
+        (is_marked && self.protocol == Protocol::Ollama)
+            .then(|| Warning::new(Code::CacheUnverified, message, advice))
     }
 
     /// The same server's chat endpoint, if this one takes raw text.

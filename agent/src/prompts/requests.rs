@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
         let marker = marker.trim();
         let body = Body {
             json: json.as_bytes(),
-            head_bytes: json.find(marker).map_or(0, |start| start + marker.len()),
+            head_bytes: json.rfind(marker).filter(|_| !marker.is_empty()).map_or(0, |start| start + marker.len()),
             recorded_reply: (draft.live.count > 0).then_some(draft.live.recorded.as_str()),
         };
         if draft.turn == 1 {
@@ -138,9 +138,7 @@ impl<'a> Writer<'a> {
             }
             Prompt::Chat(chat) => {
                 self.hash_chat(chat);
-                if let Some(first) = chat.messages.first_mut() {
-                    first.content.insert_str(0, marker);
-                }
+                chat.open_with(marker);
             }
             Prompt::Embed { inputs } => {
                 let added_to_each = self.overhead.max(0) as u32 / inputs.len().max(1) as u32;
