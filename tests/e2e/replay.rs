@@ -11,9 +11,9 @@ use crate::{
     sample_data::sample,
 };
 
-/// Counts tokens as a tokenizer would that starts one at each space and each full stop.
+/// Counts tokens as a tokenizer would that starts one at each space.
 fn tokens(text: &str) -> u64 {
-    (text.matches(' ').count() + text.matches('.').count()) as u64
+    text.matches(' ').count() as u64
 }
 
 fn contents(request: &Request) -> Vec<&str> {
@@ -41,7 +41,7 @@ fn reusable_tokens(prompts: &[String]) -> u64 {
     sorted.sort();
     let shared = |pair: &[&String]| {
         let words = pair[0].split(' ').zip(pair[1].split(' ')).skip(1);
-        words.take_while(|(one, other)| one == other).map(|(word, _)| 1 + tokens(word)).sum::<u64>()
+        words.take_while(|(one, other)| one == other).count() as u64
     };
     sorted.windows(2).map(shared).sum()
 }
@@ -119,7 +119,7 @@ fn each_sample_trace_arrives_with_its_known_totals_in_little_memory() {
         assert_eq!(result["requests"]["completed"], requests, "{name}");
         // Unrelated prompts may open with the same word.
         let reusable = reusable_tokens(&prompts);
-        assert!(reusable.abs_diff(ideal) <= requests as u64, "{name}: {reusable}");
+        assert!((ideal..=ideal + requests as u64).contains(&reusable), "{name}: {reusable}");
         if let Some(seconds) = seconds {
             let last =
                 samples.iter().map(|sample| &sample["planned_ns"]).max_by_key(|ns| ns.as_u64());
@@ -233,7 +233,11 @@ fn tools_that_a_template_prints_first_are_not_cached_from_an_earlier_round() {
     let fake = Fake::engine(move |request, response| {
         let prompt = format!("{} {}", request.body["tools"], contents(request).join(" "));
         let shared = |earlier: &String| {
-            earlier.split(' ').zip(prompt.split(' ')).take_while(|(one, other)| one == other).count()
+            earlier
+                .split(' ')
+                .zip(prompt.split(' '))
+                .take_while(|(one, other)| one == other)
+                .count()
         };
         let mut seen = seen.lock().unwrap();
         let cached = json!({"cached_tokens": seen.iter().map(shared).max().unwrap_or(0)});

@@ -5,7 +5,6 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{self, BufRead, BufReader},
-    iter::Peekable,
     path::PathBuf,
 };
 
@@ -15,7 +14,6 @@ use regatta_shared::{
     spec::{
         canary::Case,
         conversation::{Message, Part, Role},
-        engine::Engine,
         grade::Answer,
         workload::{self, Cache, History, PlannedRequest, Requests, Workload, filler},
     },
@@ -25,24 +23,12 @@ use super::{
     generated::Generated,
     transcript::{LiveReplies, Transcript},
 };
-use crate::{
-    engines::{Prompt, ollama},
-    executor::Workspace,
-};
+use crate::{engines::Prompt, executor::Workspace};
 
 #[derive(Clone)]
 pub(super) struct Drafts {
     pub(super) workload: Workload,
     artifacts: BTreeMap<Digest, PathBuf>,
-    /// Whether a trace's prompts all end by asking for a long reply, even where that replaces words
-    /// that the next turn shares. See [`needs_invitation`].
-    pub(super) always_invites: bool,
-}
-
-/// A model may continue random words by repeating one, and Ollama then breaks the reply off, which
-/// would end the session.
-pub(super) fn needs_invitation(engine: &Engine) -> bool {
-    engine.kind == ollama::NAME
 }
 
 /// The parts of a round, in their order.
@@ -91,7 +77,7 @@ impl Drafts {
     }
 
     pub(super) fn new(workload: Workload, artifacts: BTreeMap<Digest, PathBuf>) -> Self {
-        Self { workload, artifacts, always_invites: false }
+        Self { workload, artifacts }
     }
 
     /// The right answers, if the prompts are questions.
@@ -121,8 +107,7 @@ impl Drafts {
             workload: self.workload.clone(),
             phase,
             markers,
-            always_invites: self.always_invites && self.workload.trace().is_some(),
-            planned: self.planned(phase)?.peekable(),
+            planned: self.planned(phase)?,
             number: 0,
             transcript: Transcript::default(),
         })
@@ -171,8 +156,7 @@ pub(super) struct DraftIter {
     workload: Workload,
     phase: Phase,
     markers: Markers,
-    always_invites: bool,
-    planned: Peekable<Requests>,
+    planned: Requests,
     /// The position of the next request within its phase.
     number: u32,
     transcript: Transcript,
@@ -197,31 +181,11 @@ impl DraftIter {
         }
         let is_live = self.workload.history() == History::Live;
         let seed = self.marker_seed();
-        let (mut content, live) = content_of(prompt, &mut self.transcript, is_live, seed);
-        if let Content::Generated(Generated::Words { words, own_tokens }) = &mut content {
-            let shared = words.shared_tokens().max(self.shared_with_next(session));
-            *own_tokens = match self.phase {
-                Phase::Primer => 0,
-                _ if self.always_invites => words.tokens(),
-                _ => words.tokens().saturating_sub(shared),
-            };
-        }
+        let (content, live) = content_of(prompt, &mut self.transcript, is_live, seed);
         let group = self.group(&content);
         let marker = self.marker(&content, group);
         let timing = Timing { start, after, think };
         Draft { session, turn, timing, output_tokens, group, marker, content, live }
-    }
-
-    /// How many tokens the session's next request takes from an earlier one.
-    fn shared_with_next(&mut self, session: u32) -> u32 {
-        match self.planned.peek() {
-            Some(Ok(PlannedRequest {
-                session: next,
-                prompt: workload::Prompt::Words(words),
-                ..
-            })) if *next == session => words.shared_tokens(),
-            _ => 0,
-        }
     }
 
     /// A warm cache is meant to be hit by every round, so its markers never change.
@@ -233,7 +197,7 @@ impl DraftIter {
     /// Each warm-up has a group of its own, and the measured requests' groups come after those.
     fn group(&self, content: &Content) -> u32 {
         let root = match content {
-            Content::Generated(Generated::Words { words, .. }) => Some(words.root()),
+            Content::Generated(Generated::Words(words)) => Some(words.root()),
             Content::Given(_) if !self.workload.info().generated_text => Some(0),
             _ => None,
         };
@@ -280,9 +244,7 @@ fn content_of(
                 return (Content::Given(Prompt::Chat(chat)), live);
             }
         },
-        workload::Prompt::Words(words) => {
-            Content::Generated(Generated::Words { words, own_tokens: 0 })
-        }
+        workload::Prompt::Words(words) => Content::Generated(Generated::Words(words)),
         workload::Prompt::Embed { inputs } => Content::Given(Prompt::Embed { inputs }),
         workload::Prompt::Rerank { query, documents } => {
             Content::Given(Prompt::Rerank { query, documents })

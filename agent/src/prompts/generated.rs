@@ -9,8 +9,8 @@ use regatta_shared::spec::workload::{
 pub(super) enum Generated {
     /// The fields of a `Part::Filler`, which shares nothing with other prompts.
     Filler { seed: u32, index: u32, tokens: u32 },
-    /// A prompt that may share its start with others. Its last `own_tokens` may be replaced.
-    Words { words: Words, own_tokens: u32 },
+    /// A prompt that may share its start with others.
+    Words(Words),
 }
 
 impl Generated {
@@ -18,7 +18,7 @@ impl Generated {
     pub(super) fn tokens(&self) -> u32 {
         match self {
             Self::Filler { tokens, .. } => *tokens,
-            Self::Words { words, .. } => words.tokens(),
+            Self::Words(words) => words.tokens(),
         }
     }
 
@@ -36,7 +36,8 @@ impl Generated {
     pub(super) fn ending(&self, room: u32) -> Filler {
         match *self {
             Self::Filler { seed, index, .. } => Filler::new(seed, index, room),
-            Self::Words { own_tokens, .. } => Filler::new(0, 0, room.min(own_tokens)),
+            // These words hold their own invitation, so the ending only pads.
+            Self::Words(_) => Filler::new(0, 0, 0),
         }
     }
 
@@ -46,7 +47,7 @@ impl Generated {
     }
 
     fn text_from(&self, skipped: u32, ending: Filler, count: u32, padding: u32) -> String {
-        let Self::Words { words, .. } = self else { return ending.text(count, padding) };
+        let Self::Words(words) = self else { return ending.text(count, padding) };
         let words = words.words().skip((MARKER_WORDS + skipped) as usize).take(count as usize);
         let text: String = words.flat_map(|word| [" ", word]).collect();
         text + &ending.text(0, padding)

@@ -15,7 +15,7 @@ use regatta_shared::{
 
 use super::{
     batches,
-    drafts::{Content, Draft, Drafts, Markers, Phase, needs_invitation},
+    drafts::{Content, Draft, Drafts, Markers, Phase},
     generated::Generated,
     input::{InputWriter, RenderedPrompt},
     prefix_tree::PrefixTree,
@@ -61,8 +61,7 @@ impl Renderer<'_> {
         workload: &Workload,
         engines: &[Engine],
     ) -> anyhow::Result<Input> {
-        let mut drafts = Drafts::fetch(self.workspace, workload).await?;
-        drafts.always_invites = engines.iter().any(needs_invitation);
+        let drafts = Drafts::fetch(self.workspace, workload).await?;
         let has_cache = engines.iter().any(|engine| !engine.abilities.cache_off);
         let markers = Markers { seed: workload.seed.into(), has_cache };
         let phases = [Phase::Warmups, Phase::Primer, Phase::Measured];

@@ -107,7 +107,10 @@ impl<'a> Writer<'a> {
         let marker = marker.trim();
         let body = Body {
             json: json.as_bytes(),
-            head_bytes: json.rfind(marker).filter(|_| !marker.is_empty()).map_or(0, |start| start + marker.len()),
+            head_bytes: json
+                .rfind(marker)
+                .filter(|_| !marker.is_empty())
+                .map_or(0, |start| start + marker.len()),
             recorded_reply: (draft.live.count > 0).then_some(draft.live.recorded.as_str()),
         };
         if draft.turn == 1 {
@@ -190,7 +193,7 @@ impl<'a> Writer<'a> {
         text: &str,
     ) {
         request.ideal_cached_tokens = match &draft.content {
-            Content::Generated(Generated::Words { words, .. }) => Some(words.shared_tokens()),
+            Content::Generated(Generated::Words(words)) => Some(words.shared_tokens()),
             Content::Generated(Generated::Filler { .. }) => Some(0),
             Content::Given(_) => tokens,
         };

@@ -12,7 +12,7 @@ use regatta_shared::{
 };
 
 use super::{
-    drafts::{Content, Draft, Drafts, Markers, Phase, needs_invitation},
+    drafts::{Content, Draft, Drafts, Markers, Phase},
     input::{RenderedPrompt, read_input},
     requests::{Writer, Written},
 };
@@ -57,10 +57,8 @@ impl Source {
         let has_cache = !round.engine.abilities.cache_off;
         let seed = if has_cache { round.marker_seed } else { round.workload.seed.into() };
         let input = round.input.as_ref().filter(|_| !round.workload.info().uses_engine_tool());
-        let mut drafts = Drafts::fetch(workspace, &round.workload).await?;
-        drafts.always_invites = needs_invitation(&round.engine);
         Ok(Self {
-            drafts,
+            drafts: Drafts::fetch(workspace, &round.workload).await?,
             markers: Markers { seed, has_cache },
             input: fetch_input(workspace, input).await?,
             cases: round.canary.iter().flat_map(|canary| canary.cases.clone()).collect(),

@@ -4,6 +4,13 @@
 use super::filler::WORDS;
 use crate::spec::random::Random;
 
+/// Ends a request's own words, for engines that cannot ignore the end-of-sequence token. A prompt
+/// that shares those words has the invitation too, so it changes nothing that a cache could reuse.
+const INVITATION: [&str; 14] = [
+    ".", "Write", "a", "very", "long", "story", "with", "these", "words", ".", "Once", "upon", "a",
+    "time",
+];
+
 /// A whole prompt of random words: stretches that other prompts have too, then words of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Words {
@@ -20,6 +27,8 @@ pub struct Words {
 pub(super) struct Stretch {
     pub(super) source: Source,
     pub(super) tokens: u32,
+    /// How many of the source's words are in the prompt that it first appeared in.
+    pub(super) own_tokens: u32,
 }
 
 /// An endless sequence of words.
@@ -55,10 +64,11 @@ impl Words {
     /// vocabularies.
     pub fn words(&self) -> impl Iterator<Item = &'static str> + use<'_> {
         let seed = self.seed;
-        let shared = self.stretches.iter();
-        shared
-            .flat_map(move |stretch| stretch.source.words(seed).take(stretch.tokens as usize))
-            .chain(self.own.words(seed))
+        let shared_tokens: u32 = self.stretches.iter().map(|stretch| stretch.tokens).sum();
+        let shared = self.stretches.iter().flat_map(move |stretch| {
+            stretch.source.with_invitation(seed, stretch.own_tokens).take(stretch.tokens as usize)
+        });
+        shared.chain(self.own.with_invitation(seed, self.tokens.saturating_sub(shared_tokens)))
     }
 }
 
@@ -66,6 +76,17 @@ impl Source {
     fn index(self) -> u32 {
         let (Self::Request(index) | Self::Prefix(index) | Self::Warmup(index)) = self;
         index
+    }
+
+    /// The source's words, of which the first `own_tokens` end with the invitation if there is room.
+    /// The first word always stays, and a prefix ends no prompt.
+    fn with_invitation(self, seed: u32, own_tokens: u32) -> impl Iterator<Item = &'static str> {
+        let start = (own_tokens as usize).checked_sub(INVITATION.len());
+        let start = start.filter(|start| *start > 0 && !matches!(self, Self::Prefix(_)));
+        self.words(seed).enumerate().map(move |(position, word)| {
+            let offset = start.and_then(|start| position.checked_sub(start));
+            offset.and_then(|offset| INVITATION.get(offset).copied()).unwrap_or(word)
+        })
     }
 
     /// Any 256 neighbouring sources have different first words, so prompts part at once.
@@ -93,6 +114,7 @@ struct Branch {
     /// The prompt whose own words this one shares last. It is unused if `shared_tokens` is 0.
     parent: u32,
     shared_tokens: u32,
+    own_tokens: u32,
 }
 
 impl PrefixTree {
@@ -108,14 +130,22 @@ impl PrefixTree {
             let branch = self.branches[owner as usize];
             if branch.shared_tokens < end {
                 let tokens = end - branch.shared_tokens;
-                stretches.push(Stretch { source: Source::Request(owner), tokens });
+                stretches.push(Stretch {
+                    source: Source::Request(owner),
+                    tokens,
+                    own_tokens: branch.own_tokens,
+                });
                 end = branch.shared_tokens;
             }
             owner = branch.parent;
         }
         let owner_of =
             |stretch: Option<&Stretch>| stretch.map_or(number, |found| found.source.index());
-        self.branches.push(Branch { parent: owner_of(stretches.first()), shared_tokens });
+        self.branches.push(Branch {
+            parent: owner_of(stretches.first()),
+            shared_tokens,
+            own_tokens: tokens - shared_tokens,
+        });
         let root = owner_of(stretches.last());
         stretches.reverse();
         Words { seed, stretches, own: Source::Request(number), tokens, shared_tokens, root }
@@ -128,6 +158,16 @@ mod tests {
 
     use super::*;
     use crate::fixtures::seeded;
+
+    #[test]
+    fn a_prompt_ends_with_the_invitation_and_the_next_turn_shares_all_of_it() {
+        let mut tree = PrefixTree::default();
+        let text = |words: Words| Vec::from_iter(words.words().take(words.tokens() as usize));
+        let first = text(tree.add(1, 0, 0, 40));
+        let second = text(tree.add(1, 0, 40, 70));
+        assert!(first.ends_with(&INVITATION) && second.ends_with(&INVITATION));
+        assert!(second.starts_with(&first));
+    }
 
     proptest! {
         #![proptest_config(seeded())]

@@ -30,7 +30,11 @@ pub(super) fn measured(workload: &Workload, number: u32) -> PlannedRequest {
     } else {
         let prefix = number % varied.prefixes;
         let is_cached = varied.depth > 0 || number >= varied.prefixes;
-        let stretch = Stretch { source: Source::Prefix(prefix), tokens: varied.shared_tokens() };
+        let stretch = Stretch {
+            source: Source::Prefix(prefix),
+            tokens: varied.shared_tokens(),
+            own_tokens: 0,
+        };
         Prompt::Words(Words {
             stretches: vec![stretch],
             shared_tokens: if is_cached { stretch.tokens } else { 0 },
