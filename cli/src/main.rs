@@ -5,6 +5,7 @@ mod dashboard;
 mod failure;
 mod follow;
 mod freeze;
+mod help;
 mod places;
 mod plan_text;
 mod render;

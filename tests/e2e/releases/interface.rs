@@ -96,7 +96,9 @@ fn read_help(user: &User, command: &str, facts: &mut Facts) {
         let words: Vec<_> = line.split_whitespace().collect();
         let indent = line.len() - line.trim_start().len();
         if indent == 0 && !line.is_empty() {
-            lists_commands = line == "Commands:";
+            // The first page has a heading for each task, and the others have "Commands:".
+            let is_first_page = command == "help" && line.ends_with(':') && line != "Options:";
+            lists_commands = is_first_page || line == "Commands:";
         }
         match words[..] {
             [name, ..] if lists_commands && indent == 2 && name != "help" => {
