@@ -31,6 +31,25 @@ pub struct Hardware {
     pub unknown: BTreeMap<String, String>,
     #[serde(default)]
     pub notes: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phone: Option<Phone>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Phone {
+    pub maker: String,
+    pub model: String,
+    pub api_level: Option<u32>,
+    pub build: Option<String>,
+}
+
+impl Phone {
+    /// The maker and the model. Some models' names begin with their maker's.
+    pub fn name(&self) -> String {
+        let Self { maker, model, .. } = self;
+        let has_maker = model.to_lowercase().starts_with(&maker.to_lowercase());
+        if has_maker { model.clone() } else { format!("{maker} {model}") }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,15 +110,23 @@ impl Hardware {
         self.notes.contains_key(MEMORY_POOLS_NOTE)
     }
 
+    /// Phones with the same chip differ in their cooling, so a phone's name is part of this one.
+    fn processor_name(&self) -> String {
+        let cpu = self.cpu.model.as_deref().unwrap_or(&self.arch);
+        match &self.phone {
+            Some(phone) => format!("{}, {cpu}", phone.name()),
+            None => cpu.to_owned(),
+        }
+    }
+
     /// Describes the CPU, memory and GPUs in one line.
     pub fn describe(&self) -> String {
-        let cpu = self.cpu.model.as_deref().unwrap_or(&self.arch);
         let usable: Vec<_> = self.gpus().collect();
         let gpus = usable.chunk_by(|a, b| a.name == b.name).map(|same| match same.len() {
             1 => same[0].name.clone(),
             count => format!("{count} x {}", same[0].name),
         });
-        let mut parts = vec![cpu.to_owned(), text::counted(self.cpu.logical_cores, "core")];
+        let mut parts = vec![self.processor_name(), text::counted(self.cpu.logical_cores, "core")];
         parts.extend(self.memory.total_bytes.map(text::bytes));
         parts.extend(gpus);
         parts.join(", ")
@@ -111,7 +138,7 @@ impl Hardware {
         for gpu in self.gpus().filter(|gpu| devices.allows(&gpu.id)) {
             *counts.entry(&gpu.name).or_default() += 1;
         }
-        let cpu = self.cpu.model.as_deref().unwrap_or(&self.arch);
+        let cpu = self.processor_name();
         let mut parts = vec![format!("{cpu}, {} cores", self.cpu.logical_cores)];
         parts.extend(counts.into_iter().map(|(name, count)| match count {
             1 => name.to_owned(),
@@ -168,6 +195,9 @@ impl Hardware {
                 text(&gpu.driver)
             ));
         }
+        // A phone's drivers come with its Android build.
+        let phone = self.phone.as_ref();
+        lines.extend(phone.map(|phone| format!("{} {}", phone.name(), text(&phone.build))));
         Digest::of(lines.join("\n")).hex()[..16].to_owned()
     }
 }
