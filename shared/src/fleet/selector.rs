@@ -10,7 +10,7 @@ use crate::{
 };
 
 const GIB: f64 = (1u64 << 30) as f64;
-const NUMERIC_FACTS: [&str; 4] = ["cores", "gpus", "memory_gib", "vram_gib"];
+const NUMERIC_FACTS: [&str; 5] = ["android", "cores", "gpus", "memory_gib", "vram_gib"];
 
 /// A name, or conditions joined by commas that must all hold: `site=lab,gpu=h100,vram_gib>=40`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +104,9 @@ fn has_fact(agent: &Agent, key: &str, wanted: &str) -> bool {
         ("arch", _) => hardware.arch == wanted,
         ("cpu", _) => hardware.cpu.model.as_deref().is_some_and(mentions),
         ("cpu_feature", _) => hardware.cpu.features.iter().any(|feature| feature == wanted),
+        ("phone", "none") => hardware.phone.is_none(),
+        ("phone", "any") => hardware.phone.is_some(),
+        ("phone", _) => hardware.phone.as_ref().is_some_and(|phone| mentions(&phone.name())),
         ("gpu", "none") => hardware.gpus().count() == 0,
         ("gpu", "any") => hardware.gpus().count() > 0,
         ("gpu", _) => hardware.gpus().any(|gpu| mentions(&gpu.name) || mentions(&gpu.vendor)),
@@ -117,6 +120,10 @@ fn numeric_fact(agent: &Agent, key: &str) -> Option<f64> {
     let hardware = &agent.hardware;
     let gib = |bytes: u64| (bytes as f64 / GIB).round();
     match key {
+        "android" => {
+            let version = hardware.os_version.as_ref()?.strip_prefix("Android ")?;
+            version.split('.').next()?.parse().ok()
+        }
         "cores" => Some(hardware.cpu.logical_cores.into()),
         "gpus" => Some(hardware.gpus().count() as f64),
         "memory_gib" => hardware.memory.total_bytes.map(gib),
