@@ -37,6 +37,10 @@ pub struct Point {
     pub kv_cache_share: Option<f64>,
     pub preemptions: Option<u64>,
     pub prefix_hit_tokens: Option<u64>,
+    pub skin_celsius: Option<f64>,
+    pub battery_celsius: Option<f64>,
+    pub battery_percent: Option<f64>,
+    pub thermal_status: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

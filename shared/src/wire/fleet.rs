@@ -14,8 +14,9 @@ records! {
     agent::AgentStatus => AgentStatus { agent, online, last_seen_ms, run, task, progress }
     hardware::Hardware => Hardware {
         snapshot, hostname, os, os_version, kernel, arch, virtualization, container, cpu, memory,
-        accelerators, unknown, notes
+        accelerators, unknown, notes, phone
     }
+    hardware::Phone => Phone { maker, model, api_level, build }
     hardware::Container => Container { runtime, cpu_limit, memory_limit_bytes }
     hardware::Cpu => Cpu { model, logical_cores, physical_cores, kinds, numa_nodes, features }
     hardware::Memory => Memory { total_bytes, available_bytes, bandwidth_gb_s }

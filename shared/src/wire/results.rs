@@ -21,7 +21,8 @@ records! {
     telemetry::Point => Point {
         at_ms, process_bytes, device_bytes, ram_drop_bytes, engine_cores, other_cores, cpu_mhz,
         cpu_celsius, cpu_watts, gpu_percent, gpu_mhz, gpu_celsius, gpu_watts, running_requests,
-        queued_requests, kv_cache_share, preemptions, prefix_hit_tokens
+        queued_requests, kv_cache_share, preemptions, prefix_hit_tokens, skin_celsius,
+        battery_celsius, battery_percent, thermal_status
     }
     telemetry::EngineUsage => EngineUsage {
         peak_queued_requests, peak_kv_cache_share, preemptions, draft_tokens, accepted_draft_tokens
