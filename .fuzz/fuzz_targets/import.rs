@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
         assert!(batch.results.is_empty() && batch.skipped.is_empty());
         return;
     }
-    assert!((1..=limits::JOBS).contains(&batch.results.len()));
+    assert!((1..=limits::IMPORTED_RESULTS).contains(&batch.results.len()));
     for result in &batch.results {
         let stored = serde_json::to_string(result).unwrap();
         let reread: JobResult = serde_json::from_str(&stored).unwrap();

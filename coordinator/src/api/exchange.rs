@@ -32,10 +32,10 @@ impl ExchangeService for Coordinator {
     ) -> Reply<v1::ImportResultsResponse> {
         let v1::ImportResultsRequest { name, results, rename, correct } = request.into_inner();
         check_name(&name).map_err(Error::from)?;
-        if results.len() > limits::JOBS {
+        if results.len() > limits::IMPORTED_RESULTS {
             return Err(invalid(format!(
                 "an import has at most {} results; split it",
-                limits::JOBS
+                limits::IMPORTED_RESULTS
             ))
             .into());
         }

@@ -7,9 +7,13 @@ use super::text::Invalid;
 pub const PLAN_BYTES: usize = 1 << 20;
 pub const IMPORT_BYTES: usize = 256 << 20;
 pub const NAME_CHARS: usize = 200;
-/// The most jobs in a run. The same limit applies to each sweep, and to a run's models, engines and
+/// The most jobs in a run, which is enough for one on each agent of the largest fleet.
+pub const JOBS: usize = 10_000;
+/// The most cases in a run. The same limit applies to each sweep, and to a run's models, engines and
 /// workloads.
-pub const JOBS: usize = 2_000;
+pub const CASES: usize = 2_000;
+/// The most results that one import stores.
+pub const IMPORTED_RESULTS: usize = 2_000;
 pub(crate) const MODEL_FILES: usize = 500;
 pub(crate) const PROMPT_BYTES: usize = 8 << 20;
 /// The total size of one workload's prompts.

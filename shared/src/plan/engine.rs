@@ -52,7 +52,7 @@ pub(super) fn read_all(
         for section in unswept.sweep(&["version", "release", "build", "image", "ref"])? {
             let of_section = read(&section, kind, build_is_swept || with_base)?;
             engines.extend(if with_base { add_bases(of_section, &section)? } else { of_section });
-            if engines.len() > limits::JOBS {
+            if engines.len() > limits::CASES {
                 return Err(section.place("settings").error("this sweep makes too many jobs"));
             }
         }
@@ -153,7 +153,7 @@ fn read(
         .iter()
         .map(|variant| accepted.variant(variant, section))
         .collect::<Result<_, _>>()?;
-    if choices.len() * (1 + variants.len()) > limits::JOBS {
+    if choices.len() * (1 + variants.len()) > limits::CASES {
         return Err(section.place("variant").error("with the sweep, this makes too many jobs"));
     }
 
@@ -259,7 +259,8 @@ impl Accepted<'_> {
         let all_envs = sweep_every_key(&section.table("env")?)?;
         let all_options = sweep_every_key(&section.table("cmake")?)?;
         let all_args = self.args(section)?;
-        if all_settings.len() * all_envs.len() * all_options.len() * all_args.len() > limits::JOBS {
+        if all_settings.len() * all_envs.len() * all_options.len() * all_args.len() > limits::CASES
+        {
             return Err(section.place("settings").error("this sweep makes too many jobs"));
         }
         let mut choices = Vec::new();

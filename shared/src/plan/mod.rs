@@ -101,10 +101,10 @@ impl Plan {
         let workloads = workload::read_all(&plan.sections("workload")?)?;
 
         let cases = models.len() * engines.len() * workloads.len();
-        if cases > limits::JOBS {
+        if cases > limits::CASES {
             return Err(PlanError::of_file(format!(
                 "the plan has {cases} cases and a run holds at most {} jobs; sweep less",
-                limits::JOBS
+                limits::CASES
             )));
         }
         Ok(Self {

@@ -166,10 +166,10 @@ impl<'a> Table<'a> {
     /// Reads zero or more `[[key]]` sections. `[key]` is accepted too.
     pub(super) fn any_sections(&self, key: &str) -> Result<Vec<Self>> {
         let items = self.items(key);
-        if items.len() > limits::JOBS {
+        if items.len() > limits::CASES {
             return Err(PlanError::of_file(format!(
                 "a plan has at most {} of [[{key}]]",
-                limits::JOBS
+                limits::CASES
             )));
         }
         items.into_iter().map(|value| as_table(key, value)).collect()
@@ -194,8 +194,8 @@ impl<'a> Table<'a> {
                 Some(list) if keys.contains(&key.value) => list,
                 _ => continue,
             };
-            if !(1..=limits::JOBS).contains(&(list.len() * tables.len())) {
-                let message = format!("a sweep needs 1 to {} combinations", limits::JOBS);
+            if !(1..=limits::CASES).contains(&(list.len() * tables.len())) {
+                let message = format!("a sweep needs 1 to {} combinations", limits::CASES);
                 return Err(at(value, ()).error(message));
             }
             let mut expanded = Vec::new();

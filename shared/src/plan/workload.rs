@@ -143,7 +143,7 @@ pub(super) fn read_all(sections: &[Table<'_>]) -> Result<Vec<PlannedWorkload>, P
         for section in section.sweep(SWEPT_KEYS)? {
             workloads.push(read(&section, kind)?);
         }
-        if workloads.len() > limits::JOBS {
+        if workloads.len() > limits::CASES {
             return Err(section.place("kind").error("this sweep makes too many jobs"));
         }
     }

@@ -73,7 +73,7 @@ impl RunSpec {
         within("remeasure", self.remeasure, &limits::REMEASURE)?;
         within("the plan's size", self.plan.len(), &(0..=limits::PLAN_BYTES))?;
         let cases = self.models.len().saturating_mul(self.engines.len() * self.workloads.len());
-        within("models x engines x workloads", cases, &(1..=limits::JOBS))?;
+        within("models x engines x workloads", cases, &(1..=limits::CASES))?;
         for model in &self.models {
             check_name(&model.name)?;
             model.quantize.as_deref().map(quantization).transpose()?;

@@ -52,12 +52,12 @@ impl Batch {
                 }
             }
         }
-        if self.results.len() > limits::JOBS {
+        if self.results.len() > limits::IMPORTED_RESULTS {
             self.results.truncate(count_before);
             self.origins.truncate(count_before);
             return Err(Invalid(format!(
                 "with the files before it, that makes over {} results; import it separately",
-                limits::JOBS
+                limits::IMPORTED_RESULTS
             )));
         }
 

@@ -25,7 +25,7 @@ impl<'a> Findings<'a> {
 
     /// Fails as soon as the file has too many results.
     pub(super) fn add(&mut self, reading: Reading) -> Result<(), Invalid> {
-        if self.results.len() == limits::JOBS {
+        if self.results.len() == limits::IMPORTED_RESULTS {
             return Err(too_many_results());
         }
         self.results.push((reading.line, reading.into_result(self.file, self.names)));

@@ -37,7 +37,10 @@ pub(super) fn read(report: &Record) -> Result<Vec<Reading>, Invalid> {
         return Ok(Vec::new());
     }
     let data = Data::of(&first_present(report, &["config.spec", "args"]));
-    benchmarks.take(limits::JOBS + 1).map(|benchmark| read_benchmark(&benchmark, &data)).collect()
+    benchmarks
+        .take(limits::IMPORTED_RESULTS + 1)
+        .map(|benchmark| read_benchmark(&benchmark, &data))
+        .collect()
 }
 
 /// The prompts that a run was configured with.

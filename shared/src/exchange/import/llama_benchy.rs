@@ -185,7 +185,7 @@ pub(super) fn read_json(report: &Record) -> Result<Vec<Reading>, Invalid> {
     }
     let model = report.text("model");
     let mut readings = Vec::new();
-    for run in runs.take(limits::JOBS / 2 + 1) {
+    for run in runs.take(limits::IMPORTED_RESULTS / 2 + 1) {
         for test in tests_of(&run, report.is_true("prefix_caching_enabled"))? {
             readings.push(Reading {
                 settings: report.texts(["latency_mode"]),

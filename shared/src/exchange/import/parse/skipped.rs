@@ -3,7 +3,7 @@
 use crate::base::{limits, text::Invalid};
 
 /// The most rows of one file that are listed. The rest are only counted.
-const MAX_LISTED: usize = limits::JOBS;
+const MAX_LISTED: usize = limits::IMPORTED_RESULTS;
 
 #[derive(Default)]
 pub(crate) struct SkipLog {
@@ -44,5 +44,5 @@ pub(crate) fn names_a_speed(name: &str) -> bool {
 }
 
 pub(crate) fn too_many_results() -> Invalid {
-    Invalid(format!("it holds over {} results; split it", limits::JOBS))
+    Invalid(format!("it holds over {} results; split it", limits::IMPORTED_RESULTS))
 }

@@ -8,7 +8,7 @@ use crate::base::{limits, text::Invalid};
 
 pub(super) const MAX_COLUMNS: usize = 500;
 /// Leaves room for a spreadsheet's subtotals between the results.
-const MAX_ROWS: usize = 2 * limits::JOBS;
+const MAX_ROWS: usize = 2 * limits::IMPORTED_RESULTS;
 
 /// How to recognise one tool's table.
 #[derive(Clone, Copy)]
