@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::TryFutureExt as _;
 use hyper_util::rt::TokioIo;
 use regatta_proto::{Bearer, Connection};
 use regatta_shared::{
@@ -16,7 +17,11 @@ use regatta_shared::{
     fleet::token::{Token, WRONG_COORDINATOR},
 };
 use rustls::{ClientConfig, crypto::CryptoProvider, pki_types::ServerName};
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::timeout,
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::Endpoint;
 
@@ -36,15 +41,28 @@ pub fn connect(addresses: &str, token: &Token) -> Result<Connection, Invalid> {
         next: AtomicUsize::new(0),
         tls: tls_connector(token),
     });
-    let dial = tower::service_fn(move |_| {
+    let dial = move || {
         let dialer = dialer.clone();
-        async move { dialer.dial().await.map(TokioIo::new) }
-    });
+        async move { dialer.dial().await }
+    };
+    connect_through(dial, token)
+}
+
+/// Like [`connect`], over the streams that `dial` opens.
+pub fn connect_through<Dialling, Stream>(
+    dial: impl Fn() -> Dialling + Send + 'static,
+    token: &Token,
+) -> Result<Connection, Invalid>
+where
+    Dialling: Future<Output = io::Result<Stream>> + Send + 'static,
+    Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let connector = tower::service_fn(move |_| dial().map_ok(TokioIo::new));
     let channel = Endpoint::from_static("http://coordinator")
         .keep_alive_timeout(PING_TIMEOUT)
         .http2_keep_alive_interval(PING_EVERY)
         .http2_adaptive_window(true)
-        .connect_with_connector_lazy(dial);
+        .connect_with_connector_lazy(connector);
     let bearer = Bearer::new(&token.reveal()).map_err(|error| Invalid(error.to_string()))?;
     Ok(Connection::new(channel, bearer.with_open_words()))
 }

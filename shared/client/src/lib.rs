@@ -8,7 +8,7 @@ mod upload;
 
 pub use self::{
     agent::{AgentClient, enrol},
-    dial::connect,
+    dial::{connect, connect_through},
     retry::{Backoff, describe, is_transient},
     upload::upload_artifact,
 };
