@@ -28,7 +28,7 @@ const OUTCOME: &str = "outcome";
 /// not delivered again.
 const REFUSED: &str = "refused";
 
-pub(crate) struct Spool {
+pub struct Spool {
     folder: PathBuf,
     attempt: String,
     /// The number of batches that have been written.
@@ -75,7 +75,7 @@ impl Spool {
         &self.attempt
     }
 
-    pub(crate) fn add(&self, samples: Vec<Sample>) -> io::Result<()> {
+    pub fn add(&self, samples: Vec<Sample>) -> io::Result<()> {
         for samples in wire::batches(samples) {
             let batch = v1::UploadSamplesRequest { attempt: self.attempt.clone(), samples };
             fs::create_dir_all(&self.folder)?;
