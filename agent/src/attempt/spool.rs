@@ -33,6 +33,7 @@ pub struct Spool {
     attempt: String,
     /// The number of batches that have been written.
     written: watch::Sender<u64>,
+    is_held: watch::Sender<bool>,
 }
 
 impl Spool {
@@ -41,7 +42,11 @@ impl Spool {
             && attempt.chars().all(|c| c.is_alphanumeric() || c == '.');
         let folder =
             root.join(if is_plain { attempt.to_owned() } else { Digest::of(attempt).hex() });
-        Self { folder, attempt: attempt.to_owned(), written: watch::Sender::default() }
+        Self::in_folder(folder, attempt.to_owned())
+    }
+
+    fn in_folder(folder: PathBuf, attempt: String) -> Self {
+        Self { folder, attempt, written: Default::default(), is_held: Default::default() }
     }
 
     /// Returns the attempts that an earlier process finished but did not deliver, and removes those
@@ -54,10 +59,7 @@ impl Spool {
                 continue;
             }
             match read_message::<v1::FinishAttemptRequest>(&folder.join(OUTCOME)) {
-                Ok(outcome) => {
-                    let written = watch::Sender::default();
-                    spools.push(Self { folder, attempt: outcome.attempt, written });
-                }
+                Ok(outcome) => spools.push(Self::in_folder(folder, outcome.attempt)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     let _ = fs::remove_dir_all(&folder);
                 }
@@ -85,11 +87,19 @@ impl Spool {
         Ok(())
     }
 
+    /// While uploads are held, batches are still written, but `upload_as_written` starts
+    /// no upload. Delivery ignores the hold.
+    pub fn hold_uploads(&self, is_held: bool) {
+        self.is_held.send_replace(is_held);
+    }
+
     /// Uploads each batch once it is written. Returns only if the coordinator refuses a batch.
     pub(crate) async fn upload_as_written(&self, client: &AgentClient) -> Status {
         let mut written = self.written.subscribe();
+        let mut is_held = self.is_held.subscribe();
         for number in 0.. {
             let _ = written.wait_for(|written| *written > number).await;
+            let _ = is_held.wait_for(|is_held| !is_held).await;
             if let Err(status) = self.upload(client, number).await {
                 return status;
             }
@@ -271,6 +281,18 @@ mod tests {
         let (root, spool) = unsealed();
         assert_eq!(spool.upload_as_written(&coordinator.client).await.code(), Code::NotFound);
         assert_eq!(batches_in(&root.path().join("a")), [1]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn held_uploads_wait_until_they_are_let_go() {
+        let coordinator = FakeCoordinator::start(Vec::new());
+        let (_root, spool) = unsealed();
+        let mut uploads = std::pin::pin!(spool.upload_as_written(&coordinator.client));
+        for (is_held, calls) in [(true, 0), (false, 2)] {
+            spool.hold_uploads(is_held);
+            assert!(timeout(Duration::from_secs(60), &mut uploads).await.is_err());
+            assert_eq!(coordinator.calls().len(), calls);
+        }
     }
 
     #[test]
