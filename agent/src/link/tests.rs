@@ -167,7 +167,8 @@ async fn seconds_until_it_leaves(link: &mut Link, has_work: bool) -> Option<u64>
         let Ok(Some(_)) = link.from_agent.message().await else {
             return Some(start.elapsed().as_secs());
         };
-        send(link, link_response::Kind::Heartbeat(link_response::Heartbeat { has_work }));
+        let answer = link_response::Heartbeat { has_work, ..Default::default() };
+        send(link, link_response::Kind::Heartbeat(answer));
     }
     None
 }
