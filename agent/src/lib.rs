@@ -17,7 +17,7 @@ mod prompts;
 mod sync;
 
 pub use self::{
-    attempt::Pause,
+    attempt::{Pause, Spool, StandIn},
     builds::{OwnBuild, OwnBuilds, conda},
     engines::{
         EngineCatalog, catalog,

@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use regatta_client::AgentClient;
@@ -15,6 +16,7 @@ use regatta_shared::{
 };
 use regatta_sources::{Cache, blocking};
 
+use super::stand_in::StandIn;
 use crate::{builds::OwnBuilds, monitor::probe, policy::Policy};
 
 /// By default 5% of the RAM is reserved for the system itself, within these bounds.
@@ -32,6 +34,7 @@ pub(crate) struct Machine {
     pub(crate) pause: Option<Pause>,
     pub(crate) excluded_devices: Vec<String>,
     pub(crate) reserve_bytes: Option<u64>,
+    pub(crate) stand_in: Option<Arc<dyn StandIn>>,
 }
 
 /// The owner's ways to stop the agent from taking work.
@@ -44,6 +47,9 @@ pub struct Pause {
 
 impl Machine {
     pub(crate) async fn probe(&self) -> Hardware {
+        if let Some(stand_in) = &self.stand_in {
+            return stand_in.hardware();
+        }
         let cache = self.cache.clone();
         let mut hardware = blocking(move || probe(&cache)).await;
         for gpu in &mut hardware.accelerators {

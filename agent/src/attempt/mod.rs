@@ -14,6 +14,7 @@ mod native;
 mod report;
 mod round;
 mod spool;
+mod stand_in;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -29,12 +30,12 @@ use regatta_sources::progress::Reporter;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-pub use self::machine::Pause;
+pub(crate) use self::machine::Machine;
 use self::{
     files::AttemptFiles,
     group::{AttemptGroup, BarrierGuard},
 };
-pub(crate) use self::{machine::Machine, spool::Spool};
+pub use self::{machine::Pause, spool::Spool, stand_in::StandIn};
 use crate::{
     builds::Provisioner,
     executor::{Resources, Workspace},
@@ -116,23 +117,39 @@ async fn run_attempt(
             return Some((Outcome::Failed(reason), String::new()));
         }
     };
+    if let Some(stand_in) = &machine.stand_in {
+        let work = stand_in.perform(&attempt.id, task, spool);
+        return Some((upload_during(work, machine, attempt, spool).await?, String::new()));
+    }
     let workspace = match open_workspace(machine, group, attempt, task).await {
         Ok(workspace) => workspace,
         Err(error) => return Some((cache_failure(&error), String::new())),
     };
-    let outcome = tokio::select! {
-        outcome = run_task(machine, &workspace, barrier, spool, task) => Some(outcome),
-        refusal = spool.upload_as_written(&machine.client) => {
-            Some(Outcome::Failed(format!("cannot upload samples: {}", describe(&refusal))))
-        }
-        () = attempt.cancel.cancelled() => None,
-    };
+    let work = run_task(machine, &workspace, barrier, spool, task);
+    let outcome = upload_during(work, machine, attempt, spool).await;
     // The result is saved before the engine is stopped, because the agent may die during the wait.
     if let Some(outcome @ Outcome::Measured(_)) = &outcome {
         let _ = spool.seal(outcome.clone(), workspace.log()).await;
     }
     let log = workspace.close().await;
     Some((outcome?, log))
+}
+
+/// Uploads the samples that `work` spools. Returns `None` if the attempt is cancelled first.
+async fn upload_during(
+    work: impl Future<Output = Outcome>,
+    machine: &Machine,
+    attempt: &Attempt,
+    spool: &Spool,
+) -> Option<Outcome> {
+    tokio::select! {
+        biased;
+        outcome = work => Some(outcome),
+        refusal = spool.upload_as_written(&machine.client) => {
+            Some(Outcome::Failed(format!("cannot upload samples: {}", describe(&refusal))))
+        }
+        () = attempt.cancel.cancelled() => None,
+    }
 }
 
 async fn open_workspace(

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use super::{config::Config, detect::builds_on_path, idle::IdleClock, inventory::inventory};
-use crate::attempt::{self, Attempt, Machine, Spool};
+use crate::attempt::{self, Attempt, Machine, Spool, StandIn};
 
 const IDLE_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// This interval also sets how soon progress shows and how soon a cancellation arrives.
@@ -52,12 +52,30 @@ struct Current {
 impl Agent {
     /// Probes the machine.
     pub async fn new(config: Config, connection: Connection) -> anyhow::Result<Self> {
+        Self::open(config, connection, None).await
+    }
+
+    /// Makes an agent for a simulation, which neither probes this machine nor starts an engine.
+    pub async fn with_stand_in(
+        config: Config,
+        connection: Connection,
+        stand_in: Arc<dyn StandIn>,
+    ) -> anyhow::Result<Self> {
+        Self::open(config, connection, Some(stand_in)).await
+    }
+
+    async fn open(
+        config: Config,
+        connection: Connection,
+        stand_in: Option<Arc<dyn StandIn>>,
+    ) -> anyhow::Result<Self> {
+        let installed = if stand_in.is_some() { Vec::new() } else { builds_on_path().await };
         let name = config.name.clone();
         let labels = config.labels.clone();
-        let machine = config.into_machine(AgentClient(connection));
+        let machine = Machine { stand_in, ..config.into_machine(AgentClient(connection)) };
         let hardware = machine.probe().await;
         machine.check_exclusions(&hardware)?;
-        let inventory = inventory(&machine, &hardware, builds_on_path().await);
+        let inventory = inventory(&machine, &hardware, installed);
         let identity = agent::Agent {
             name,
             labels,

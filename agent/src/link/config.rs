@@ -41,6 +41,7 @@ impl Config {
             pause: self.pause,
             excluded_devices: self.excluded_devices,
             reserve_bytes: self.reserve_bytes,
+            stand_in: None,
         }
     }
 }
