@@ -192,6 +192,16 @@ fn only_a_successful_and_undisturbed_gain_is_promoted() {
 }
 
 #[test]
+fn a_cancelled_job_is_not_called_a_failure() {
+    let (mut tuning, mut evidence) = two_engines(&[10.0; 3], &[20.0; 3]);
+    evidence.jobs[0].result.status = Status::Failed;
+    evidence.jobs[1].result.status = Status::Cancelled;
+    advance(&mut tuning, &evidence, 0);
+    let decisions: Vec<_> = tuning.trials.iter().map(|trial| trial.decision).collect();
+    assert_eq!(decisions, [Decision::Failed, Decision::Cancelled]);
+}
+
+#[test]
 fn a_baseline_that_was_set_meanwhile_is_not_replaced() {
     let (tuning, baseline) = deep_test(0, |deep| {
         deep.baseline =

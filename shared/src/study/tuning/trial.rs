@@ -10,7 +10,7 @@ use crate::{
     },
     compare::{self, Comparison},
     fleet::devices::Devices,
-    results::result::JobResult,
+    results::{result::JobResult, status::Status},
     spec::{
         canary::{CanaryResult, Depth},
         engine::Engine,
@@ -42,6 +42,7 @@ keyword! {
         Promoted = "promoted",
         NotPromoted = "not_promoted",
         Failed = "failed",
+        Cancelled = "cancelled",
         ..
     }
 }
@@ -72,7 +73,11 @@ impl Tuning {
             value: if has_speed { result.headline(self.metric) } else { None },
             gain: comparison.and_then(Comparison::speedup),
             interval: comparison.and_then(Comparison::speedup_interval),
-            decision,
+            decision: if result.status == Status::Cancelled {
+                Decision::Cancelled
+            } else {
+                decision
+            },
             reason: result.reason.clone().or(reason).or(disturbance).or(substitute),
         });
     }
