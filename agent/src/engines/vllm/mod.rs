@@ -54,6 +54,8 @@ pub(super) const PRIVATE: PrivateKind = PrivateKind {
         program_prefix: "vllm",
         library_prefixes: &["_C", "_moe_C"],
         hidden_variables: &["VLLM_"],
+        takes_torch_for_driver: true,
+        kernels_argument: Some("download-kernels"),
         check: reserved::check,
         ..pytorch::BUILD
     },
