@@ -79,6 +79,10 @@ pub struct BuildInfo {
     pub hidden_variables: &'static [&'static str],
     /// The Python requirements, and the options of uv, to install together with a version of the package.
     pub extra_requirements: fn(version: &str, Flavour) -> Vec<String>,
+    /// Whether the Python package's makers advise PyTorch's own build for the machine's driver.
+    pub takes_torch_for_driver: bool,
+    /// The argument with which the Python package's program installs its precompiled kernels.
+    pub kernels_argument: Option<&'static str>,
     /// Whether the package is a download of several gigabytes.
     pub is_large: bool,
     /// The argument with which the server program prints its version.
@@ -148,6 +152,8 @@ impl BuildInfo {
         library_prefixes: &[],
         hidden_variables: &[],
         extra_requirements: |_, _| Vec::new(),
+        takes_torch_for_driver: false,
+        kernels_argument: None,
         is_large: false,
         version_argument: "--version",
         needs_rendered_input: false,
