@@ -54,5 +54,6 @@ pub(super) async fn run(Args { listen, fleet }: Args) -> anyhow::Result<()> {
     // A browser never sends a URL's fragment, so the key reaches no log.
     render::print(&format!("http://{}/#token={key}", listener.local_addr()?))?;
     render::note("Open that URL in a browser. Ctrl-C stops the dashboard.");
-    dashboard::serve(&session, listener, &key, &stop).await
+    dashboard::serve(session, listener, &key, &stop).await;
+    Ok(())
 }
