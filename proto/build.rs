@@ -12,6 +12,7 @@ const SERVICES: &[&str] = &[
     "regatta/v1/agent_service.proto",
     "regatta/v1/artifact_service.proto",
     "regatta/v1/fleet_service.proto",
+    "regatta/v1/overview_service.proto",
     "regatta/v1/plan_service.proto",
     "regatta/v1/price_service.proto",
     "regatta/v1/run_service.proto",

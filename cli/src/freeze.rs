@@ -29,18 +29,8 @@ impl PlanText {
     }
 
     /// Freezes a plan that was parsed from this text, and that the caller may have adjusted.
-    pub(crate) async fn freeze_plan(&self, mut plan: Plan) -> anyhow::Result<Frozen> {
-        plan.remeasure = plan.remeasure.or(remeasure_from_env()?);
-        let cache = places::cache()?;
-        let catalog = EngineCatalog::new(cache.clone());
-        let progress = Reporter::default();
-        let mode = Mode::User { plan_folder: &self.folder };
-        let freezer = Freezer::new(mode, &cache, &catalog, &progress)?;
-        let default_name =
-            Path::new(&self.origin).file_stem().unwrap_or_default().to_string_lossy();
-
-        let outcome =
-            show_progress(&progress, freezer.freeze(plan, &self.text, &default_name)).await;
+    pub(crate) async fn freeze_plan(&self, plan: Plan) -> anyhow::Result<Frozen> {
+        let outcome = self.try_freeze(plan).await;
         let frozen = outcome.map_err(|error| match error.downcast_ref::<PlanError>() {
             Some(mistake) => failure::in_plan(mistake, &self.origin, &self.text),
             None => error,
@@ -49,6 +39,19 @@ impl PlanText {
             render::note(render::paragraph("note: ", notice).trim_end());
         }
         Ok(frozen)
+    }
+
+    /// Freezes a plan, and leaves its mistake or its notices for the caller to show.
+    pub(crate) async fn try_freeze(&self, mut plan: Plan) -> anyhow::Result<Frozen> {
+        plan.remeasure = plan.remeasure.or(remeasure_from_env()?);
+        let cache = places::cache()?;
+        let catalog = EngineCatalog::new(cache.clone());
+        let progress = Reporter::default();
+        let mode = Mode::User { plan_folder: &self.folder };
+        let freezer = Freezer::new(mode, &cache, &catalog, &progress)?;
+        let default_name =
+            Path::new(&self.origin).file_stem().unwrap_or_default().to_string_lossy();
+        show_progress(&progress, freezer.freeze(plan, &self.text, &default_name)).await
     }
 }
 

@@ -12,7 +12,6 @@ mod render;
 mod report;
 mod run_results;
 mod session;
-mod shipped;
 mod signals;
 mod study;
 mod submit;

@@ -8,10 +8,10 @@ use std::{
 
 use regatta_shared::{
     base::{limits, text::Invalid},
-    plan::{self, Edit, Plan},
+    plan::{self, Edit, Plan, shipped::Shipped},
 };
 
-use crate::{failure, shipped::Shipped};
+use crate::failure;
 
 #[derive(Clone)]
 pub(crate) struct PlanText {
@@ -77,5 +77,20 @@ impl PlanText {
         saved.map_err(|error| {
             Invalid(format!("cannot write {}: {error}; choose another name", path.display()))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_shared::plan::shipped;
+
+    use super::*;
+
+    #[test]
+    fn each_shipped_plan_parses_and_has_the_name_of_its_file() {
+        for plan in shipped::ALL {
+            let parsed = PlanText::of_shipped(plan).parse();
+            assert_eq!(parsed.unwrap().name.as_deref(), Some(plan.name));
+        }
     }
 }

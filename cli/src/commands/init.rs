@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use regatta_shared::base::text::shell_word;
+use regatta_shared::{base::text::shell_word, plan::shipped::Shipped};
 
 use crate::{
     plan_text::{Edits, PlanText},
     render,
-    shipped::Shipped,
 };
 
 #[derive(clap::Args)]

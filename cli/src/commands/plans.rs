@@ -1,11 +1,9 @@
 //! `regatta plans`: lists the built-in plans.
 
+use regatta_shared::plan::shipped;
 use serde_json::json;
 
-use crate::{
-    render::{Format, Table},
-    shipped,
-};
+use crate::render::{Format, Table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: regatta plans && regatta init serving")]

@@ -2,8 +2,10 @@
 
 use std::process::ExitCode;
 
+use regatta_shared::plan::shipped::Shipped;
+
 use super::run::Submission;
-use crate::{plan_text::PlanText, shipped::Shipped};
+use crate::plan_text::PlanText;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: regatta quickstart --set rounds=5")]

@@ -19,7 +19,7 @@ use tonic::transport::Endpoint;
 
 use crate::{places, render};
 
-const AGENT: &str = "local";
+pub(crate) const AGENT: &str = "local";
 /// The command that is the local agent holds a lock on this file in the home.
 const LOCK_FILE: &str = "local.lock";
 const PIPE_BYTES: usize = 256 << 10;

@@ -23,8 +23,11 @@ use regatta_shared::{
 };
 use tonic::{Response, Status, Streaming};
 
-pub(crate) use self::fleet::{Fleet, Login};
 use self::local::Local;
+pub(crate) use self::{
+    fleet::{Fleet, Login},
+    local::AGENT as LOCAL_AGENT,
+};
 pub(crate) use crate::run_results::Run;
 use crate::{failure, places};
 

@@ -41,7 +41,8 @@ impl FleetService for Coordinator {
         request: Request<v1::GetCallerRequest>,
     ) -> Reply<v1::GetCallerResponse> {
         let role = Caller::of(&request).token.map_or(Role::Admin, |token| token.role).to_string();
-        Ok(Response::new(v1::GetCallerResponse { role, version: VERSION.to_owned() }))
+        let local = self.local_agent.is_some();
+        Ok(Response::new(v1::GetCallerResponse { role, version: VERSION.to_owned(), local }))
     }
 
     async fn list_tokens(

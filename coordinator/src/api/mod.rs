@@ -14,6 +14,7 @@ mod link;
 mod metrics;
 mod offline;
 mod old_clients;
+mod overview;
 mod plan;
 mod price;
 mod relay;
@@ -33,9 +34,10 @@ use regatta_proto::v1::{
     artifact_service_server::ArtifactServiceServer,
     bisection_service_server::BisectionServiceServer,
     capacity_service_server::CapacityServiceServer, exchange_service_server::ExchangeServiceServer,
-    fleet_service_server::FleetServiceServer, price_service_server::PriceServiceServer,
-    result_service_server::ResultServiceServer, run_service_server::RunServiceServer,
-    study_service_server::StudyServiceServer, tuning_service_server::TuningServiceServer,
+    fleet_service_server::FleetServiceServer, overview_service_server::OverviewServiceServer,
+    price_service_server::PriceServiceServer, result_service_server::ResultServiceServer,
+    run_service_server::RunServiceServer, study_service_server::StudyServiceServer,
+    tuning_service_server::TuningServiceServer,
 };
 use regatta_shared::{
     base::version::{VERSION, series},
@@ -79,6 +81,7 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
         )
         .add_service(BisectionServiceServer::new(coordinator.clone()))
         .add_service(CapacityServiceServer::new(coordinator.clone()))
+        .add_service(OverviewServiceServer::new(coordinator.clone()))
         .add_service(PriceServiceServer::new(coordinator.clone()))
         .add_service(ResultServiceServer::new(coordinator.clone()))
         .add_service(StudyServiceServer::new(coordinator.clone()))

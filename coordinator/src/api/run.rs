@@ -70,6 +70,15 @@ impl RunService for Coordinator {
         })
     }
 
+    async fn get_run_state(
+        &self,
+        request: Request<v1::GetRunStateRequest>,
+    ) -> Reply<v1::GetRunStateResponse> {
+        let run = self.store.find_run(&request.get_ref().run).await?;
+        let state = self.store.watch(run).next().await?.map(|state| state.into_wire());
+        Ok(Response::new(v1::GetRunStateResponse { state }))
+    }
+
     async fn cancel_run(
         &self,
         request: Request<v1::CancelRunRequest>,

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::Context as _;
 use regatta_shared::{
     base::{digest::Digest, text::Invalid},
-    plan::{self, Plan, PlanError},
+    plan::{self, Plan, PlanError, outline::Outline},
     spec::run::RunSpec,
 };
 use regatta_sources::{
@@ -58,6 +58,10 @@ impl PlanFreezer {
             format!("freezing took over {MAX_MINUTES} minutes; submit the plan with `regatta run`")
         });
         outcome.flatten().map_err(|error| classify(error, plan_text))
+    }
+
+    pub(crate) fn outline(&self, plan_text: &str, edits: &[String]) -> Result<Outline> {
+        Ok(Outline::of(plan_text, edits, &self.catalog.kinds())?)
     }
 
     /// Resolves again what the spec's plan names as `latest` or by a branch.

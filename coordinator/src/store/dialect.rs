@@ -27,6 +27,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("housekeeping", include_str!("../../migrations/0012_housekeeping.sql")),
     ("job names", include_str!("../../migrations/0013_job_names.sql")),
     ("views", include_str!("../../migrations/0014_views.sql")),
+    ("overview", include_str!("../../migrations/0017_overview.sql")),
 ];
 /// In a migration that is written once for each database, this line ends the part for PostgreSQL.
 const SQLITE_PART: &str = "\n-- On SQLite\n";

@@ -36,6 +36,7 @@ mod looks;
 mod next_task;
 mod notifications;
 mod outcomes;
+mod overview;
 mod pending_work;
 mod postgres;
 mod preparations;

@@ -5,6 +5,7 @@ pub mod baseline;
 mod comparison;
 pub mod estimate;
 pub mod gate;
+pub mod grid;
 pub mod history;
 mod judge;
 mod likeness;

@@ -14,8 +14,10 @@ mod images;
 mod launch;
 mod lengths;
 mod model;
+pub mod outline;
 mod reference;
 mod rounds;
+pub mod shipped;
 mod syntax;
 mod table;
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod abilities;
 pub mod annotations;
 pub mod capabilities;
 mod cuda_package;
+pub mod gap;
 pub mod jobs;
 mod new_result;
 mod placement;

@@ -9,6 +9,7 @@ mod records;
 mod compare;
 pub mod downgrade;
 mod fleet;
+mod overview;
 mod queue;
 mod results;
 pub mod rpcs;
@@ -21,6 +22,7 @@ use std::collections::BTreeMap;
 use prost::Message as _;
 use regatta_proto::v1;
 
+pub use self::overview::shipped_plans;
 use crate::{
     base::{keyword::Keyword, text::Invalid},
     results::sample::Sample,
