@@ -55,17 +55,7 @@ impl Coordinator {
         };
         let identity = Identity::from_pem(identity.chain_pem, identity.key_pem);
         let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT);
-        let authenticator = Authenticator::new(self.clone());
-        let scheduler = Scheduler::new(self.clone(), catalog.clone());
-        let calls = routes(&self)?
-            .add_service(ScheduleServiceServer::new(scheduler.clone()))
-            .add_service(PlanServiceServer::new(PlanFreezer::new(self.clone(), catalog)))
-            .into_axum_router()
-            .layer(middleware::from_fn(old_clients::downgrade_replies));
-        let calls = authenticator.guard(calls).layer(GrpcWebLayer::new());
-        let metrics =
-            authenticator.guard(axum::Router::new().route("/metrics", metrics::route(&self)));
-        let router = web::pages().merge(metrics.reset_fallback()).fallback_service(calls);
+        let (router, loops) = self.fleet_service(catalog)?;
         let server = Server::builder()
             .tls_config(tls)
             .context("cannot use the certificate and its key")?
@@ -77,9 +67,32 @@ impl Coordinator {
             let _ca_file = ca_file;
             tokio::select! {
                 ended = server => ended.context("the server stopped"),
-                never = background::run_for_fleet(&scheduler) => never,
+                () = loops => Ok(()),
             }
         })
+    }
+
+    /// Returns a fleet's API and pages, with a token on every call, and the loops that must run
+    /// beside them. The loops never end.
+    pub fn fleet_service(
+        self,
+        catalog: Arc<dyn Catalog>,
+    ) -> anyhow::Result<(axum::Router, impl Future<Output = ()> + Send + use<>)> {
+        let authenticator = Authenticator::new(self.clone());
+        let scheduler = Scheduler::new(self.clone(), catalog.clone());
+        let calls = routes(&self)?
+            .add_service(ScheduleServiceServer::new(scheduler.clone()))
+            .add_service(PlanServiceServer::new(PlanFreezer::new(self.clone(), catalog)))
+            .into_axum_router()
+            .layer(middleware::from_fn(old_clients::downgrade_replies));
+        let calls = authenticator.guard(calls).layer(GrpcWebLayer::new());
+        let metrics =
+            authenticator.guard(axum::Router::new().route("/metrics", metrics::route(&self)));
+        let router = web::pages().merge(metrics.reset_fallback()).fallback_service(calls);
+        let loops = async move {
+            background::run_for_fleet(&scheduler).await;
+        };
+        Ok((router, loops))
     }
 
     /// Serves the same services within this process, over each stream that is sent to it.
