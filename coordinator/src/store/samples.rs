@@ -1,19 +1,54 @@
 //! Raw samples, one row a request.
 
 use regatta_shared::results::sample::Sample;
-use sqlx::{AnyExecutor, AssertSqlSafe, Row as _, any::AnyRow};
+use sqlx::{AnyExecutor, Row as _, any::AnyRow};
 
-use super::{Columns as _, Store, Tx, batch::placeholders, bigint};
-use crate::error::Result;
+use super::{
+    Columns as _, Store, Tx,
+    batch::{BatchInsert, Value},
+    bigint,
+};
+use crate::error::{Error, Result};
 
-const COLUMNS: &str = "request, planned_ns, sent_ns, first_token_ns, first_answer_ns, \
-    last_token_ns, ended_ns, connect_ns, read_lag_ns, engine_prefill_ns, engine_decode_ns, \
-    prompt_bytes, prompt_tokens, input_tokens, cached_tokens, output_tokens, token_source, \
-    finish_reason, error_kind, error_message, grade, chunk_gaps_us, hidden_tokens, \
-    first_chunk_tokens, draft_tokens, accepted_draft_tokens, session, turn, asked_input_tokens, \
-    asked_output_tokens, ideal_cached_tokens, shared_bytes, tool_calls, first_tool_call_ns, items";
-const COLUMN_COUNT: usize = 35;
-const ROWS_PER_STATEMENT: usize = 32;
+/// In the order of [`to_row`].
+const COLUMNS: [&str; 36] = [
+    "attempt",
+    "request",
+    "planned_ns",
+    "sent_ns",
+    "first_token_ns",
+    "first_answer_ns",
+    "last_token_ns",
+    "ended_ns",
+    "connect_ns",
+    "read_lag_ns",
+    "engine_prefill_ns",
+    "engine_decode_ns",
+    "prompt_bytes",
+    "prompt_tokens",
+    "input_tokens",
+    "cached_tokens",
+    "output_tokens",
+    "token_source",
+    "finish_reason",
+    "error_kind",
+    "error_message",
+    "grade",
+    "chunk_gaps_us",
+    "hidden_tokens",
+    "first_chunk_tokens",
+    "draft_tokens",
+    "accepted_draft_tokens",
+    "session",
+    "turn",
+    "asked_input_tokens",
+    "asked_output_tokens",
+    "ideal_cached_tokens",
+    "shared_bytes",
+    "tool_calls",
+    "first_tool_call_ns",
+    "items",
+];
 const ROWS_PER_PAGE: usize = 256;
 
 /// How many samples an attempt has, and how many of their requests completed.
@@ -31,53 +66,30 @@ impl Store {
         attempt: &str,
         samples: &[Sample],
     ) -> Result<()> {
-        let mut tx = self.begin().await?;
-        for samples in samples.chunks(ROWS_PER_STATEMENT) {
-            let mut query = sqlx::query(AssertSqlSafe(insert_statement(samples.len())))
-                .bind(attempt)
-                .bind(agent);
-            for sample in samples {
-                let gaps: Vec<u8> =
-                    sample.chunk_gaps_us.iter().flat_map(|gap| gap.to_le_bytes()).collect();
-                query = query
-                    .bind(bigint(sample.request))
-                    .bind(bigint(sample.planned_ns))
-                    .bind(sample.sent_ns.map(bigint))
-                    .bind(sample.first_token_ns.map(bigint))
-                    .bind(sample.first_answer_ns.map(bigint))
-                    .bind(sample.last_token_ns.map(bigint))
-                    .bind(bigint(sample.ended_ns))
-                    .bind(sample.connect_ns.map(bigint))
-                    .bind(sample.read_lag_ns.map(bigint))
-                    .bind(sample.engine_prefill_ns.map(bigint))
-                    .bind(sample.engine_decode_ns.map(bigint))
-                    .bind(bigint(sample.prompt_bytes))
-                    .bind(sample.prompt_tokens.map(bigint))
-                    .bind(sample.input_tokens.map(bigint))
-                    .bind(sample.cached_tokens.map(bigint))
-                    .bind(bigint(sample.output_tokens))
-                    .bind(sample.token_source.as_str())
-                    .bind(sample.finish_reason.clone())
-                    .bind(sample.error_kind.map(|kind| kind.to_string()))
-                    .bind(sample.error_message.clone())
-                    .bind(sample.grade.map(|grade| grade.to_string()))
-                    .bind(gaps)
-                    .bind(sample.hidden_tokens.map(bigint))
-                    .bind(sample.first_chunk_tokens.map(bigint))
-                    .bind(sample.draft_tokens.map(bigint))
-                    .bind(sample.accepted_draft_tokens.map(bigint))
-                    .bind(sample.session.map(bigint))
-                    .bind(sample.turn.map(bigint))
-                    .bind(sample.asked_input_tokens.map(bigint))
-                    .bind(sample.asked_output_tokens.map(bigint))
-                    .bind(sample.ideal_cached_tokens.map(bigint))
-                    .bind(sample.shared_bytes.map(bigint))
-                    .bind(sample.tool_calls.map(bigint))
-                    .bind(sample.first_tool_call_ns.map(bigint))
-                    .bind(sample.items.map(bigint));
+        let insert = BatchInsert::new("samples", COLUMNS);
+        match self.insert_samples(agent, attempt, samples, insert).await {
+            // Only a repeated upload has duplicates, so only it pays for the slower statement.
+            Err(Error::Database(sqlx::Error::Database(error))) if error.is_unique_violation() => {
+                let insert = BatchInsert::skipping_duplicates("samples", COLUMNS);
+                self.insert_samples(agent, attempt, samples, insert).await
             }
-            // Only the statement for a full batch recurs, so only that statement stays prepared.
-            query.persistent(samples.len() == ROWS_PER_STATEMENT).execute(&mut *tx).await?;
+            outcome => outcome,
+        }
+    }
+
+    async fn insert_samples(
+        &self,
+        agent: &str,
+        attempt: &str,
+        samples: &[Sample],
+        mut insert: BatchInsert<{ COLUMNS.len() }>,
+    ) -> Result<()> {
+        let mut tx = self.begin().await?;
+        if self.open_attempt(&mut *tx, agent, attempt).await?.is_some() {
+            for sample in samples {
+                insert.push(&mut tx, to_row(attempt, sample)).await?;
+            }
+            insert.finish(&mut tx).await?;
         }
         Ok(tx.commit().await?)
     }
@@ -122,15 +134,46 @@ impl Store {
     }
 }
 
-/// The statement checks the attempt as it writes. `$1` is the attempt and `$2` is the agent.
-fn insert_statement(rows: usize) -> String {
-    let rows = placeholders(3, rows, COLUMN_COUNT);
-    format!(
-        "INSERT INTO samples (attempt, {COLUMNS})
-         SELECT a.id, batch.* FROM attempts a, (VALUES {rows}) AS batch
-         WHERE a.id = $1 AND a.agent = $2 AND a.state IN ('running', 'lapsed')
-         ON CONFLICT DO NOTHING"
-    )
+fn to_row(attempt: &str, sample: &Sample) -> [Value; COLUMNS.len()] {
+    let gaps: Vec<_> = sample.chunk_gaps_us.iter().map(|gap| gap.to_le_bytes()).collect();
+    [
+        attempt.into(),
+        bigint(sample.request).into(),
+        bigint(sample.planned_ns).into(),
+        Value::Number(sample.sent_ns.map(bigint)),
+        Value::Number(sample.first_token_ns.map(bigint)),
+        Value::Number(sample.first_answer_ns.map(bigint)),
+        Value::Number(sample.last_token_ns.map(bigint)),
+        bigint(sample.ended_ns).into(),
+        Value::Number(sample.connect_ns.map(bigint)),
+        Value::Number(sample.read_lag_ns.map(bigint)),
+        Value::Number(sample.engine_prefill_ns.map(bigint)),
+        Value::Number(sample.engine_decode_ns.map(bigint)),
+        bigint(sample.prompt_bytes).into(),
+        Value::Number(sample.prompt_tokens.map(bigint)),
+        Value::Number(sample.input_tokens.map(bigint)),
+        Value::Number(sample.cached_tokens.map(bigint)),
+        bigint(sample.output_tokens).into(),
+        sample.token_source.as_str().into(),
+        Value::Text(sample.finish_reason.clone()),
+        Value::Text(sample.error_kind.map(|kind| kind.to_string())),
+        Value::Text(sample.error_message.clone()),
+        Value::Text(sample.grade.map(|grade| grade.to_string())),
+        Value::Bytes(gaps.into_flattened()),
+        Value::Number(sample.hidden_tokens.map(bigint)),
+        Value::Number(sample.first_chunk_tokens.map(bigint)),
+        Value::Number(sample.draft_tokens.map(bigint)),
+        Value::Number(sample.accepted_draft_tokens.map(bigint)),
+        Value::Number(sample.session.map(bigint)),
+        Value::Number(sample.turn.map(bigint)),
+        Value::Number(sample.asked_input_tokens.map(bigint)),
+        Value::Number(sample.asked_output_tokens.map(bigint)),
+        Value::Number(sample.ideal_cached_tokens.map(bigint)),
+        Value::Number(sample.shared_bytes.map(bigint)),
+        Value::Number(sample.tool_calls.map(bigint)),
+        Value::Number(sample.first_tool_call_ns.map(bigint)),
+        Value::Number(sample.items.map(bigint)),
+    ]
 }
 
 fn read_sample(row: &AnyRow) -> Result<Sample> {

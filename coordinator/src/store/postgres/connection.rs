@@ -1,15 +1,18 @@
 //! A connection of the pool, on which no operation waits for ever on a dead link.
 
+use std::time::Duration;
+
 use futures_util::{
     FutureExt as _, StreamExt as _, TryStreamExt as _,
-    future::BoxFuture,
+    future::{self, BoxFuture},
     stream::{self, BoxStream},
 };
 use sqlx::{
     Either, PgConnection, SqlStr,
     any::{AnyArguments, AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo},
 };
-use sqlx_core::any::AnyConnectionBackend;
+use sqlx_core::any::{AnyConnectionBackend, AnyValueKind};
+use tokio::time::Instant;
 
 use super::{
     server::{Server, within},
@@ -27,10 +30,17 @@ const SETTINGS: &str = "
     SET enable_bitmapscan = off;
     SET jit = off";
 
+/// The pool pings a connection before and after each use, which would triple the round trips of a
+/// busy coordinator. So a connection that was pinged this recently is taken to be alive.
+const MIN_PING_INTERVAL: Duration = Duration::from_millis(100);
+
 #[derive(Debug)]
 pub(super) struct WatchedConnection {
     pub(super) inner: PgConnection,
     pub(super) session: Session,
+    pinged_at: Instant,
+    /// Stays set if a `COPY` is cut short. The replies to it would be taken for a later query's.
+    is_copying: bool,
 }
 
 impl WatchedConnection {
@@ -38,7 +48,28 @@ impl WatchedConnection {
         let mut inner = server.dial().await?;
         let process_id = process_id(server, &mut inner).await?;
         within(server.connect_timeout, sqlx::Executor::execute(&mut inner, SETTINGS)).await?;
-        Ok(Self { inner, session: Session { server: server.clone(), process_id } })
+        let session = Session { server: server.clone(), process_id };
+        Ok(Self { inner, session, pinged_at: Instant::now(), is_copying: false })
+    }
+
+    /// Runs a `COPY ... FROM STDIN`. An `AnyPool` has no call for that, so the data comes as the
+    /// statement's only argument.
+    async fn copy_in(&mut self, statement: SqlStr, arguments: AnyArguments) -> sqlx::Result<u64> {
+        let [AnyValueKind::Blob(data)] = arguments.values.0.as_slice() else {
+            return Err(sqlx::Error::InvalidArgument("COPY takes its data as one argument".into()));
+        };
+        let connection = &mut self.inner;
+        let copying = async {
+            let mut copy = connection.copy_in_raw(statement.as_str()).await?;
+            copy.send(data.as_slice()).await?;
+            copy.finish().await
+        };
+        self.is_copying = true;
+        let outcome = self.session.watch(copying).await;
+        if matches!(outcome, Ok(_) | Err(sqlx::Error::Database(_))) {
+            self.is_copying = false;
+        }
+        outcome
     }
 }
 
@@ -57,9 +88,18 @@ impl AnyConnectionBackend for WatchedConnection {
         within(limit, Box::new(self.inner).close_hard()).boxed()
     }
 
-    /// The pool pings a connection before and after each use, and replaces it if the ping fails.
+    /// The pool replaces a connection whose ping fails.
     fn ping(&mut self) -> BoxFuture<'_, sqlx::Result<()>> {
-        within(self.session.server.check_interval(), self.inner.ping()).boxed()
+        if self.is_copying {
+            return future::err(sqlx::Error::Protocol("a COPY was cut short".into())).boxed();
+        }
+        let limit = self.session.server.check_interval();
+        if self.pinged_at.elapsed() < MIN_PING_INTERVAL {
+            // This still sends a pending rollback, and waits for every reply that is due.
+            return within(limit, self.inner.flush()).boxed();
+        }
+        self.pinged_at = Instant::now();
+        within(limit, self.inner.ping()).boxed()
     }
 
     fn begin(&mut self, statement: Option<SqlStr>) -> BoxFuture<'_, sqlx::Result<()>> {
@@ -101,6 +141,11 @@ impl AnyConnectionBackend for WatchedConnection {
         persistent: bool,
         arguments: Option<AnyArguments>,
     ) -> BoxStream<'_, sqlx::Result<Either<AnyQueryResult, AnyRow>>> {
+        if query.as_str().starts_with("COPY ") {
+            let copied = self.copy_in(query, arguments.unwrap_or_default());
+            let result = |rows_affected| AnyQueryResult { rows_affected, last_insert_id: None };
+            return stream::once(copied).map_ok(result).map_ok(Either::Left).boxed();
+        }
         let session = &self.session;
         let rows = self.inner.fetch_many(query, persistent, arguments);
         stream::try_unfold(rows, move |mut rows| async move {

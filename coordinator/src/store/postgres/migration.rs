@@ -18,7 +18,7 @@ use super::{
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(600);
 
 pub(super) async fn run(server: &Server, mut migrator: Migrator) -> anyhow::Result<()> {
-    let WatchedConnection { mut inner, session } = WatchedConnection::open(server).await?;
+    let WatchedConnection { mut inner, session, .. } = WatchedConnection::open(server).await?;
     lock(&mut inner, &session).await?;
     migrator.set_locking(false);
     let outcome = session.watch(migrator.run_direct(None, &mut inner, false)).await;
