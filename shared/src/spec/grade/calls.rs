@@ -2,6 +2,7 @@
 
 use serde_json::{Deserializer, Value};
 
+use super::text::is_same;
 use crate::spec::{conversation::ToolCall, tools};
 
 /// Bounds the time that a reply full of braces can take.
@@ -46,25 +47,6 @@ fn is_call(made: &ToolCall, wanted: &ToolCall) -> bool {
     made.name == wanted.name
         && (wanted.arguments.is_empty()
             || arguments.is_some_and(|(made, wanted)| is_same(&made, &wanted)))
-}
-
-/// Equality in which 2 is 2.0, and the order of keys plays no part.
-fn is_same(left: &Value, right: &Value) -> bool {
-    match (left, right) {
-        (Value::Number(left), Value::Number(right)) if left.is_f64() || right.is_f64() => {
-            left.as_f64() == right.as_f64()
-        }
-        (Value::Array(left), Value::Array(right)) => {
-            left.len() == right.len() && left.iter().zip(right).all(|(a, b)| is_same(a, b))
-        }
-        (Value::Object(left), Value::Object(right)) => {
-            let is_in_right = |(key, value): (&String, _)| {
-                right.get(key).is_some_and(|other| is_same(value, other))
-            };
-            left.len() == right.len() && left.iter().all(is_in_right)
-        }
-        _ => left == right,
-    }
 }
 
 #[cfg(test)]

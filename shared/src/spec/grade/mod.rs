@@ -151,6 +151,20 @@ mod tests {
     }
 
     #[test]
+    fn json_numbers_are_compared_by_their_value() {
+        for (expected, text, grade) in [
+            (r#"{"a": [1, 20]}"#, r#"It is {"a": [1.0, 2e1]}."#, Grade::Correct),
+            ("1.0", "1", Grade::Correct),
+            ("[1]", "[1.5]", Grade::Wrong),
+            ("[1]", r#"["1"]"#, Grade::Wrong),
+            ("[9007199254740993]", "[9007199254740992]", Grade::Wrong),
+        ] {
+            let reply = Reply { text, tool_calls: &[], at_limit: false };
+            assert_eq!(Answer::new(Grader::Json, expected).grade(reply), grade, "{text}");
+        }
+    }
+
+    #[test]
     fn a_call_that_the_limit_cut_short_is_not_wrong() {
         let answer = Answer::new(Grader::ToolCall, r#"{"name": "f", "arguments": {"a": 1}}"#);
         let calls = [ToolCall { id: String::new(), name: "f".into(), arguments: "{".into() }];

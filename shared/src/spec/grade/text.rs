@@ -18,6 +18,25 @@ pub(super) fn contains_json(reply: &str, expected: &Value) -> bool {
         _ => Some(normalize(reply)),
     };
     found.is_some_and(|json| {
-        serde_json::from_str::<Value>(&json).is_ok_and(|value| value == *expected)
+        serde_json::from_str::<Value>(&json).is_ok_and(|value| is_same(&value, expected))
     })
+}
+
+/// Equality in which 2 is 2.0, and the order of keys plays no part.
+pub(super) fn is_same(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) if left.is_f64() || right.is_f64() => {
+            left.as_f64() == right.as_f64()
+        }
+        (Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len() && left.iter().zip(right).all(|(a, b)| is_same(a, b))
+        }
+        (Value::Object(left), Value::Object(right)) => {
+            let is_in_right = |(key, value): (&String, _)| {
+                right.get(key).is_some_and(|other| is_same(value, other))
+            };
+            left.len() == right.len() && left.iter().all(is_in_right)
+        }
+        _ => left == right,
+    }
 }
