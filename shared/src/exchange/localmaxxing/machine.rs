@@ -59,16 +59,22 @@ pub(super) fn machine(
                 "unifiedMemoryGb": gib(hardware.memory.total_bytes),
             })
         }
-        [gpu] => json!({
-            "hwClass": "DISCRETE_GPU",
-            "gpuName": name,
-            "gpuCount": 1,
-            "vramGb": gib(gpu.memory_bytes),
-        }),
-        _ if devices.ids().len() > 1 => {
-            return Err("it ran on several GPUs, and only a result of one is sent".to_owned());
+        // The site's `vramGb` is the memory of one card.
+        [gpu, ..] if gpus.len() == devices.ids().len().max(1) => {
+            let model = |gpu: &Accelerator| (gpu.name.clone(), gib(gpu.memory_bytes));
+            if gpus.iter().any(|other| other.unified_memory || model(other) != model(gpu)) {
+                return Err(
+                    "it ran on GPUs that differ, and only cards of one model are sent".to_owned()
+                );
+            }
+            json!({
+                "hwClass": "DISCRETE_GPU",
+                "gpuName": name,
+                "gpuCount": gpus.len(),
+                "vramGb": gib(gpu.memory_bytes),
+            })
         }
-        _ => return Err("which GPUs it used is unknown; pin it to one with `devices`".to_owned()),
+        _ => return Err("which GPUs it used is unknown; pin it with `devices`".to_owned()),
     };
     json["cpu"] = json!(hardware.cpu.model);
     json["ramGb"] = json!(gib(hardware.memory.total_bytes));
@@ -125,6 +131,28 @@ mod tests {
         ] {
             let json = describe(gpu, None).unwrap();
             assert_eq!(["chipVendor", "chipFamily", "chipVariant"].map(|key| &json[key]), expected);
+        }
+    }
+
+    #[test]
+    fn several_cards_are_counted_if_they_are_known_and_of_one_model() {
+        let card = |(id, name, gib): (&str, &str, u64)| Accelerator {
+            id: id.into(),
+            name: name.into(),
+            memory_bytes: Some(gib << 30),
+            ..Accelerator::default()
+        };
+        let cards = [("a", "A100", 40), ("b", "A100", 40), ("c", "A100", 80), ("d", "A40", 40)];
+        let hardware = Hardware { accelerators: cards.map(card).into(), ..Hardware::default() };
+        let on = |ids: &str| {
+            machine(&hardware, &ids.split('+').collect(), true, None).map(|machine| machine.json)
+        };
+        let pair = on("a+b").unwrap();
+        assert_eq!([&pair["gpuCount"], &pair["vramGb"]], [&json!(2), &json!(40.0)]);
+        for (ids, cause) in
+            [("a+c", "differ"), ("a+d", "differ"), ("", "unknown"), ("a+x", "unknown")]
+        {
+            assert!(on(ids).unwrap_err().contains(cause), "{ids}");
         }
     }
 

@@ -80,6 +80,8 @@ pub(super) fn payload(result: &JobResult, facts: &Facts) -> Result<Value, Invali
         json!({
             "commandSnippet": command,
             "gpuLayers": setting(Setting::GpuLayers),
+            "tensorParallel": setting(Setting::TensorParallel),
+            "pipelineParallel": setting(Setting::PipelineParallel),
             "flashAttn": Setting::FlashAttention.flag_in(&engine.settings),
             "concurrency": 1,
             "temperature": workload.sampling.temperature,
