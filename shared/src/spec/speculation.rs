@@ -88,8 +88,8 @@ impl Speculation {
         };
         format!(
             "{method} remembers earlier requests, so prompts that repeat would have their replies \
-             drafted from memory; use a `dataset` in which no prompt repeats and a cold \
-             cache{alternative}"
+             drafted from memory; use kind = \"serving\" with a cold cache and a `dataset` in \
+             which no prompt repeats{alternative}"
         )
     }
 
@@ -146,10 +146,11 @@ fn is_detail(setting: Setting) -> bool {
 mod tests {
     use super::*;
     use crate::{
+        base::digest::Digest,
         fixtures,
         spec::{
             settings::SPECULATIONS,
-            workload::{Dataset, Prompts},
+            workload::{Conversations, Dataset, History, Prompts, Trace},
         },
     };
 
@@ -172,5 +173,36 @@ mod tests {
         assert_eq!(runs(Speculation::NgramMod, "llama-cpp"), [true, false, false, false]);
         assert_eq!(runs(Speculation::Ngram, "llama-cpp"), [true, true, true, false]);
         assert_eq!(runs(Speculation::Ngram, "sglang"), [true, false, false, false]);
+    }
+
+    /// Each turn repeats the one before, and a trace's rows share blocks, whatever the cache does.
+    #[test]
+    fn a_method_that_remembers_requests_never_gets_sessions_or_a_trace() {
+        let artifact = Digest::of("prompts");
+        let sessions = Prompts::Conversations(Conversations {
+            artifact,
+            sessions: 1,
+            history: History::Scripted,
+            think_seconds: None,
+            max_turns: None,
+            has_tools: false,
+            has_images: false,
+        });
+        let trace = Prompts::Trace(Trace {
+            artifact,
+            speed: 1.0,
+            scale: 1.0,
+            sessions: None,
+            seconds: 1.0,
+            input_tokens: 8,
+            longest_prompt: 8,
+        });
+        for prompts in [sessions, trace] {
+            let dataset = Some(Dataset::default());
+            let cold = Workload { prompts, dataset, cache: Cache::Cold, ..fixtures::workload() };
+            assert!(Speculation::NgramMod.check_workload("llama-cpp", &cold).is_err());
+            assert!(Speculation::Ngram.check_workload("sglang", &cold).is_err());
+            assert_eq!(Speculation::Ngram.check_workload("llama-cpp", &cold), Ok(()));
+        }
     }
 }
