@@ -1,6 +1,12 @@
 //! Finds the processes that listen on a loopback port.
 
-use std::{ops::Range, os::unix::fs::MetadataExt as _, path::Path};
+use std::{
+    fs::File,
+    io::{BufRead as _, BufReader},
+    ops::Range,
+    os::unix::fs::MetadataExt as _,
+    path::Path,
+};
 
 use crate::host::{Host, name_of};
 
@@ -52,10 +58,9 @@ impl Host {
     }
 
     fn listeners_by_proc(&self, port: u16) -> Vec<(u32, String)> {
-        let tables = ["proc/net/tcp", "proc/net/tcp6"]
-            .map(|table| self.read(table).unwrap_or_default())
-            .join("\n");
-        let sockets: Vec<_> = tables.lines().filter_map(|row| listening_on(port, row)).collect();
+        let tables = ["proc/net/tcp", "proc/net/tcp6"].map(|table| File::open(self.path(table)));
+        let sockets: Vec<_> =
+            tables.into_iter().flatten().flat_map(|table| sockets_in(table, port)).collect();
         let processes = self
             .list("proc", "")
             .into_iter()
@@ -65,6 +70,19 @@ impl Host {
             .map(|(id, path)| (id, self.read(path.join("comm")).unwrap_or_default()))
             .collect()
     }
+}
+
+/// The sockets of a table that listen on `port`. The kernel lists the listening sockets first, and
+/// the rest are not read: after a heavy load they are tens of thousands of closed connections.
+fn sockets_in(table: File, port: u16) -> Vec<Socket> {
+    let mut sockets = Vec::new();
+    for row in BufReader::new(table).lines().map_while(Result::ok) {
+        if !sockets.is_empty() && row.split_whitespace().nth(3) != Some(LISTENING) {
+            break;
+        }
+        sockets.extend(listening_on(port, &row));
+    }
+    sockets
 }
 
 /// Parses a row of `/proc/net/tcp`, if its socket listens on `port`.
