@@ -116,6 +116,12 @@ impl Census {
         self.engine.iter().map(|id| id.as_u32()).collect()
     }
 
+    /// The processes in the trees under `roots`, as of the last scan, without the agent's own.
+    pub fn processes_under(&self, roots: &[u32]) -> Vec<u32> {
+        let agent = Pid::from_u32(std::process::id());
+        self.descendants(roots, &[agent]).into_iter().map(Pid::as_u32).collect()
+    }
+
     /// Returns the name and CPU seconds of the busiest other program since the last call.
     pub fn take_largest_other(&mut self) -> Option<(String, f64)> {
         std::mem::take(&mut self.other_seconds_by_name)

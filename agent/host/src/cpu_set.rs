@@ -36,6 +36,26 @@ impl CpuSet {
     pub(crate) fn intersection(&self, other: &Self) -> Self {
         Self(&self.0 & &other.0)
     }
+
+    pub(crate) fn without(&self, other: &Self) -> Self {
+        Self(&self.0 - &other.0)
+    }
+
+    pub(crate) fn first(&self, count: usize) -> Self {
+        Self(self.numbers().take(count).collect())
+    }
+
+    /// Keeps the calling thread, and all that it starts from now on, to these CPUs. Where the system
+    /// cannot, the thread runs where it did before.
+    pub(crate) fn confine_this_thread(&self) {
+        #[cfg(target_os = "linux")]
+        {
+            let mut mask = nix::sched::CpuSet::new();
+            if self.numbers().all(|cpu| mask.set(cpu as usize).is_ok()) {
+                let _ = nix::sched::sched_setaffinity(nix::unistd::Pid::from_raw(0), &mask);
+            }
+        }
+    }
 }
 
 /// Writes the numbers with commas between them, as `taskset` and Docker take them.
