@@ -23,7 +23,6 @@ use serde_json::Value;
 
 pub(crate) const TOKENS: usize = 128;
 const TTFT_MS: &str = "100";
-const GAP_MS: &str = "10";
 /// This variable names a program to use in place of the reference server. The program must take the
 /// arguments `PORT TTFT_MS GAP_MS [early-role]`, and answer `/truth` in the same way.
 const OTHER_SERVER: &str = "REGATTA_BENCH_SERVER";
@@ -43,7 +42,18 @@ pub(crate) enum Client {
 pub(crate) struct Load {
     pub(crate) streams: usize,
     pub(crate) requests_per_stream: usize,
+    pub(crate) server: Server,
+}
+
+/// How the reference server answers.
+#[derive(Clone, Copy)]
+pub(crate) struct Server {
+    pub(crate) gap_ms: u32,
     pub(crate) early_role: bool,
+}
+
+impl Server {
+    pub(crate) const USUAL: Self = Self { gap_ms: 10, early_role: false };
 }
 
 #[derive(Clone, Copy)]
@@ -52,10 +62,11 @@ pub(crate) struct Outcome {
     pub(crate) p99_error_ms: f64,
     pub(crate) cpu_us: f64,
     pub(crate) peak_mb: f64,
+    pub(crate) is_client_limited: bool,
 }
 
 impl Client {
-    pub(crate) fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Floor => "floor",
             Self::Regatta => "regatta",
@@ -74,7 +85,7 @@ impl Client {
 
     pub(crate) fn measure(self, load: Load) -> anyhow::Result<Outcome> {
         let folder = tempfile::tempdir()?;
-        let (_server, port) = start_server(load.early_role)?;
+        let (_server, port) = start_server(load.server)?;
         let streams = load.streams;
         let requests = streams * load.requests_per_stream;
         let mut command = pinned(1, folder.path())?;
@@ -127,43 +138,19 @@ impl Client {
             json.pointer(at).and_then(Value::as_f64).context("a figure is missing")
         };
         let (cpu_us, peak_mb) = cost(folder.path())?;
-        Ok(Outcome {
-            p50_error_ms: number(&report, p50)? - number(&truth, "/ttft_ms/p50")?,
-            p99_error_ms: number(&report, p99)? - number(&truth, "/ttft_ms/p99")?,
-            cpu_us,
-            peak_mb,
-        })
+        let p50_error_ms = number(&report, p50)? - number(&truth, "/ttft_ms/p50")?;
+        let p99_error_ms = number(&report, p99)? - number(&truth, "/ttft_ms/p99")?;
+        let mut warnings = report["results"][0]["warnings"].as_array().into_iter().flatten();
+        let is_client_limited = warnings.any(|warning| warning["code"] == "client_limited");
+        eprintln!(
+            "{}, {requests} requests on {streams} streams: TTFT is off by {p50_error_ms:.3} ms at \
+             p50 and {p99_error_ms:.3} ms at p99, with {:.0} ms of CPU{}",
+            self.name(),
+            cpu_us / 1e3,
+            if is_client_limited { ", client_limited" } else { "" },
+        );
+        Ok(Outcome { p50_error_ms, p99_error_ms, cpu_us, peak_mb, is_client_limited })
     }
-}
-
-/// The peak memory in MB of an agent that runs as a separate process.
-pub(crate) fn agent_peak_mb(load: Load) -> anyhow::Result<f64> {
-    let folder = tempfile::tempdir()?;
-    let (_server, port) = start_server(false)?;
-    let address = format!("127.0.0.1:{}", free_port());
-    let regatta = |line: &str, token: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_regatta"));
-        in_folder(&mut command, folder.path())
-            .args(line.split(' '))
-            .stderr(std::process::Stdio::null());
-        command.envs([("REGATTA_COORDINATOR", address.as_str()), ("REGATTA_TOKEN", token)]);
-        command
-    };
-    let token = String::from_utf8(regatta("token create --role admin", "").output()?.stdout)?;
-    let _coordinator =
-        ProcessGroup::spawn(regatta(&format!("coordinator --listen {address}"), ""))?;
-    let agent = ProcessGroup::spawn(regatta("agent --name bench", &token))?;
-    let is_online = || {
-        regatta("agents", &token)
-            .output()
-            .is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("idle"))
-    };
-    eventually("the agent is online", || is_online().then_some(()));
-    fs::write(folder.path().join("plan.toml"), plan(port, load))?;
-    ensure!(regatta("run plan.toml", &token).output()?.status.success(), "the fleet's run failed");
-    let status = fs::read_to_string(format!("/proc/{}/status", agent.id()))?;
-    let peak_kib = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-    Ok(peak_kib.context("no peak is reported")?.parse::<f64>()? * 1024.0 / 1e6)
 }
 
 /// Runs a program pinned to one core, and writes its CPU time and peak memory to [`COST_FILE`].
@@ -175,7 +162,7 @@ pub(crate) fn run_pinned(core: usize, program: &str, arguments: &[&str]) -> anyh
     let mut cores = (0..CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true));
     one_core.set(cores.nth(core).context("this benchmark needs two cores")?)?;
     sched_setaffinity(this_process, &one_core)?;
-    regatta_host::socket::allow_open_files(8_192)?;
+    regatta_host::socket::allow_open_files(10_240)?;
     ensure!(Command::new(program).args(arguments).status()?.success(), "{program} failed");
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     let cpu_us = (usage.user_time() + usage.system_time()).num_microseconds();
@@ -211,14 +198,15 @@ fn tokenizer() -> Value {
     serde_json::json!({"pre_tokenizer": {"type": "Whitespace"}, "model": model})
 }
 
-pub(crate) fn start_server(early_role: bool) -> anyhow::Result<(ProcessGroup, u16)> {
+pub(crate) fn start_server(server: Server) -> anyhow::Result<(ProcessGroup, u16)> {
     let mut command = pinned(0, &env::temp_dir())?;
     let port = free_port();
     match env::var_os(OTHER_SERVER) {
         Some(program) => command.arg(program),
         None => command.arg(env::current_exe()?).arg("server"),
     };
-    command.args([&port.to_string(), TTFT_MS, GAP_MS]).args(early_role.then_some("early-role"));
+    command.args([&port.to_string(), TTFT_MS, &server.gap_ms.to_string()]);
+    command.args(server.early_role.then_some("early-role"));
     let server = ProcessGroup::spawn(command)?;
     eventually("the reference server answers", || truth(port).ok());
     Ok((server, port))
@@ -234,16 +222,13 @@ pub(crate) fn truth(port: u16) -> anyhow::Result<Value> {
 
 pub(crate) fn pinned(core: usize, folder: &Path) -> anyhow::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
-    in_folder(&mut command, folder).args(["pinned", &core.to_string()]);
-    Ok(command)
-}
-
-fn in_folder<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
     command
+        .args(["pinned", &core.to_string()])
         .current_dir(folder)
+        .envs([("REGATTA_HOME", folder), ("REGATTA_CACHE", folder)])
         .env_remove("REGATTA_COORDINATOR")
         .env_remove("REGATTA_DATABASE_URL")
         // The server's own load would count as a disturbance, and the round would run again.
         .env("REGATTA_REMEASURE", "0");
-    command.envs([("REGATTA_HOME", folder), ("REGATTA_CACHE", folder)])
+    Ok(command)
 }

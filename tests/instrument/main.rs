@@ -12,6 +12,8 @@ mod floor;
 #[cfg(target_os = "linux")]
 mod server;
 #[cfg(target_os = "linux")]
+mod streams;
+#[cfg(target_os = "linux")]
 mod table;
 #[cfg(target_os = "linux")]
 mod traffic;
@@ -30,19 +32,25 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         ["pinned", core, program, ref rest @ ..] => {
             clients::run_pinned(core.parse()?, program, rest)?
         }
-        ["streams"] => return table::run(),
-        ["traffic"] => return traffic::run(),
-        [] => {
-            let streams = table::run()?;
-            println!();
-            if traffic::run()? != std::process::ExitCode::SUCCESS {
-                return Ok(std::process::ExitCode::FAILURE);
-            }
-            return Ok(streams);
-        }
-        _ => anyhow::bail!("name one table, `streams` or `traffic`, or none for both"),
+        ref names => return measure(names),
     }
     Ok(std::process::ExitCode::SUCCESS)
+}
+
+#[cfg(target_os = "linux")]
+fn measure(names: &[&str]) -> anyhow::Result<std::process::ExitCode> {
+    let mut table = table::Table::new(&["Floor", "vllm-bench", "Regatta", "Old build"]);
+    for part in table::chosen_parts(names, &["32", "256", "1024", "4096", "role", "traffic"])? {
+        match part {
+            "32" => streams::against_peers(&mut table, 32, 1.3)?,
+            "256" => streams::against_peers(&mut table, 256, 1.2)?,
+            "1024" => streams::against_peers(&mut table, 1_024, 1.1)?,
+            "4096" => streams::against_floor(&mut table, 4_096)?,
+            "role" => streams::with_early_role(&mut table)?,
+            _ => traffic::run(&mut table)?,
+        }
+    }
+    Ok(table.exit_code())
 }
 
 #[cfg(not(target_os = "linux"))]

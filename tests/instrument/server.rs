@@ -1,10 +1,13 @@
 //! The reference server. It is OpenAI-compatible and sends tokens on an exact schedule. `GET
 //! /truth` returns the true TTFTs of the requests since the previous `GET /truth`.
+//!
+//! A true TTFT starts when the kernel received the request. The time that this server takes to read
+//! it is then not counted as a client's error.
 
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, HashMap},
-    io::{ErrorKind, Read as _, Write as _},
+    io::{ErrorKind, Write as _},
     os::fd::AsFd as _,
     time::{Duration, Instant},
 };
@@ -13,6 +16,7 @@ use mio::{
     Events, Interest, Poll, Token,
     net::{TcpListener, TcpStream},
 };
+use regatta_host::socket::{receive, stamp_arrivals};
 use regatta_shared::base::stats::Distribution;
 use serde_json::{Value, json};
 
@@ -42,6 +46,8 @@ struct Server {
 pub(crate) fn run(port: u16, ttft_ms: u64, gap_ms: u64, early_role: bool) -> anyhow::Result<()> {
     let mut listener = TcpListener::bind(([127, 0, 0, 1], port).into())?;
     nix::sys::socket::listen(&listener.as_fd(), nix::sys::socket::Backlog::MAXCONN)?;
+    // Accepted sockets inherit this.
+    stamp_arrivals(&listener);
     let mut poll = Poll::new()?;
     let mut events = Events::with_capacity(256);
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
@@ -102,15 +108,16 @@ impl Server {
     }
 
     fn read(&mut self, client: &mut Client, id: Token, buffer: &mut [u8]) -> Option<()> {
-        // As for the client, a request's time starts with its first byte.
-        if client.request.is_empty() {
-            client.received_at = Instant::now();
-        }
         loop {
-            let count = match client.socket.read(buffer) {
+            let (count, stamp) = match receive(&client.socket, buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                count => count.ok().filter(|count| *count > 0)?,
+                received => received.ok().filter(|(count, _)| *count > 0)?,
             };
+            // As for the client, a request's time starts with its first bytes.
+            if client.request.is_empty() {
+                let age = stamp.and_then(|stamp| stamp.elapsed().ok()).unwrap_or_default();
+                client.received_at = Instant::now() - age;
+            }
             client.request.extend_from_slice(&buffer[..count]);
             if count < buffer.len() {
                 break;

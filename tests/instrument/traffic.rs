@@ -1,12 +1,15 @@
 //! Checks that traces and long conversations are sent as exactly as short prompts are.
 
-use std::{fs, path::Path, process::ExitCode};
+use std::{fs, path::Path};
 
 use anyhow::{Context as _, ensure};
-use regatta_shared::base::{stats::Distribution, text::figure};
+use regatta_shared::base::text::figure;
 use serde_json::{Value, json};
 
-use crate::clients::{TOKENS, cost, pinned, plan_for, start_server, truth};
+use crate::{
+    clients::{Server, TOKENS, cost, pinned, plan_for, start_server, truth},
+    table::{Table, median},
+};
 
 /// Each figure is the median of this many runs.
 const REPEATS: usize = 3;
@@ -22,7 +25,7 @@ struct Outcome {
     peak_mb: f64,
 }
 
-pub(crate) fn run() -> anyhow::Result<ExitCode> {
+pub(crate) fn run(table: &mut Table) -> anyhow::Result<()> {
     let fast = measure("kind = 'trace'\nrequests = 10000", &trace(10_000, 1, 256), 10_000)?;
     let large = measure("kind = 'trace'\nrequests = 300", &trace(300, 10, 14_336), 300)?;
     let keys = format!(
@@ -31,50 +34,24 @@ pub(crate) fn run() -> anyhow::Result<ExitCode> {
     let short = measure(&keys, &conversations(32), SESSIONS * TURNS)?;
     let long = measure(&keys, &conversations(32_000), SESSIONS * TURNS)?;
 
-    let short_p99 = median(&short, |run| run.p99_error_ms);
-    let near_short = format!("within 1 of the {} with 32 tokens", figure(short_p99));
-    let rows = [
-        (
-            "Trace of 1,000 requests a second, p99 lateness (ms)",
-            median(&fast, |run| run.p99_late_ms),
-            "under 2",
-            2.0,
-        ),
-        (
-            "Trace of 4.3 million tokens, peak memory (MB)",
-            median(&large, |run| run.peak_mb),
-            "under 100",
-            100.0,
-        ),
-        (
-            "TTFT p50 error, 256 sessions of 32,000 tokens (ms)",
-            median(&long, |run| run.p50_error_ms),
-            "under 0.3",
-            0.3,
-        ),
-        (
-            "TTFT p99 error, 256 sessions of 32,000 tokens (ms)",
-            median(&long, |run| run.p99_error_ms),
-            near_short.as_str(),
-            short_p99.abs() + 1.0,
-        ),
-    ];
-    println!("| | Regatta | Target | |\n|---|--:|---|---|");
-    let mut missed = false;
-    for (what, value, target, limit) in rows {
-        let is_met = value.abs() <= limit;
-        missed |= !is_met;
-        println!(
-            "| {what} | {} | {target} | {} |",
-            figure(value),
-            if is_met { "met" } else { "missed" }
-        );
-    }
-    Ok(if missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let short_p99 = median_of(&short, |run| run.p99_error_ms);
+    let mut check = |what: &str, value: f64, target: &str, limit: f64| {
+        table.check(what, &[None, None, Some(value), None], target, value <= limit);
+    };
+    let what = "Trace of 1,000 requests a second: p99 lateness (ms)";
+    check(what, median_of(&fast, |run| run.p99_late_ms), "under 2", 2.0);
+    let what = "Trace of 4.3 million tokens: peak memory (MB)";
+    check(what, median_of(&large, |run| run.peak_mb), "under 100", 100.0);
+    let what = "256 sessions of 32,000 tokens: TTFT p50 error (ms)";
+    check(what, median_of(&long, |run| run.p50_error_ms), "under 0.3", 0.3);
+    let what = "256 sessions of 32,000 tokens: TTFT p99 error (ms)";
+    let target = format!("within 1 of the {} with 32 tokens", figure(short_p99));
+    check(what, median_of(&long, |run| run.p99_error_ms), &target, short_p99 + 1.0);
+    Ok(())
 }
 
-fn median(runs: &[Outcome], of: fn(&Outcome) -> f64) -> f64 {
-    Distribution::of(runs.iter().map(of).collect()).p50.unwrap_or(f64::NAN)
+fn median_of(runs: &[Outcome], of: fn(&Outcome) -> f64) -> f64 {
+    median(runs.iter().map(|run| of(run).abs())).unwrap_or(f64::NAN)
 }
 
 /// A trace in Mooncake's format, whose rows share their first block.
@@ -120,7 +97,7 @@ fn measure(keys: &str, dataset: &str, requests: usize) -> anyhow::Result<Vec<Out
 }
 
 fn run_once(folder: &Path, keys: &str, requests: usize) -> anyhow::Result<Outcome> {
-    let (_server, port) = start_server(false)?;
+    let (_server, port) = start_server(Server::USUAL)?;
     fs::write(folder.join("plan.toml"), plan_for(port, keys))?;
     let mut command = pinned(1, folder)?;
     let output =
