@@ -2,14 +2,18 @@
 
 use std::{
     io::{self, ErrorKind, Read as _, Write as _},
-    time::{Instant, SystemTime},
+    os::fd::{AsRawFd as _, RawFd},
+    time::{Duration, Instant, SystemTime},
 };
 
-use mio::{Interest, Registry, Token, net::TcpStream};
+use mio::net::TcpStream;
 use regatta_host::socket;
 use rustls::ClientConnection;
 
 use crate::endpoint::Endpoint;
+
+/// Two readings of the clock that are further apart than this had an interruption between them.
+const MAX_CLOCK_GAP: Duration = Duration::from_micros(20);
 
 pub(crate) struct Connection {
     socket: TcpStream,
@@ -33,13 +37,16 @@ pub(crate) struct Received<'a> {
 }
 
 impl Connection {
-    pub(crate) fn open(endpoint: &Endpoint, registry: &Registry, token: Token) -> io::Result<Self> {
-        let mut socket = TcpStream::connect(endpoint.address)?;
+    pub(crate) fn open(endpoint: &Endpoint) -> io::Result<Self> {
+        let socket = TcpStream::connect(endpoint.address)?;
         socket.set_nodelay(true)?;
         socket::stamp_arrivals(&socket);
-        registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         let tls = endpoint.start_tls()?.map(Box::new);
         Ok(Self { socket, tls, outgoing: Vec::new(), written: 0, plaintext: Vec::new() })
+    }
+
+    pub(crate) fn socket(&self) -> RawFd {
+        self.socket.as_raw_fd()
     }
 
     /// Advances the TCP and TLS handshakes without blocking. Returns true once a request can be
@@ -99,8 +106,7 @@ impl Connection {
         };
         // The kernel's timestamp is on the wall clock, which can jump. Only the timestamp's age is
         // used, to place the arrival on the monotonic clock.
-        let now = Instant::now();
-        let wall_now = SystemTime::now();
+        let (now, wall_now) = read_both_clocks();
         let arrived = timestamp
             .and_then(|timestamp| now.checked_sub(wall_now.duration_since(timestamp).ok()?));
         let mut bytes = &buffer[..count];
@@ -122,6 +128,14 @@ impl Connection {
             closed,
         }))
     }
+}
+
+/// Reads the monotonic clock and the wall clock at one moment. If the thread lost its core between
+/// the two, an arrival would seem earlier by that long, so both are then read again.
+fn read_both_clocks() -> (Instant, SystemTime) {
+    let read = || (Instant::now(), SystemTime::now());
+    let (now, wall_now) = read();
+    if now.elapsed() <= MAX_CLOCK_GAP { (now, wall_now) } else { read() }
 }
 
 /// Turns a `WouldBlock` error into `None`.

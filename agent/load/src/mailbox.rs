@@ -25,8 +25,7 @@ impl Mailbox {
         ended.into_iter().map(|ended| ended.into_exchange(endpoint)).collect()
     }
 
-    /// Tells the load to close its connections and return. The load checks for this signal every 50
-    /// ms.
+    /// Tells the load to close its connections and return. It sees this signal within 25 ms.
     pub fn stop(&self) {
         self.stopped.store(true, Ordering::Relaxed);
     }

@@ -1,6 +1,10 @@
 //! Follows one request from opening its connection to producing its sample.
 
-use std::{io, time::Instant};
+use std::{
+    io,
+    os::fd::RawFd,
+    time::{Duration, Instant},
+};
 
 use regatta_shared::{
     results::sample::{ErrorKind, Sample},
@@ -13,11 +17,12 @@ use crate::{
     decode::{Decoder, Failure},
     ended::Ended,
     endpoint::{CONNECT_TIMEOUT, Endpoint},
+    pace::Pace,
 };
 
 /// A stream is read at most this many times in a row, so that a fast server cannot starve the other
 /// streams.
-const MAX_READS_PER_ITERATION: usize = 16;
+const MAX_READS_PER_TURN: usize = 16;
 
 /// One request in flight. Every `_ns` time is in nanoseconds since `start`, the start of the round.
 pub(crate) struct Stream {
@@ -38,7 +43,6 @@ impl Stream {
         Due { id, sample, request, body }: Due,
         start: Instant,
         endpoint: &Endpoint,
-        connect: impl FnOnce() -> io::Result<Connection>,
     ) -> io::Result<Self> {
         let mut stream = Self {
             id,
@@ -51,7 +55,7 @@ impl Stream {
                 .with_token_limit(request.token_limit),
             sample,
         };
-        match connect() {
+        match Connection::open(endpoint) {
             Ok(connection) => stream.connection = Some(connection),
             Err(error) => stream.fail(ErrorKind::Connect, error.to_string()),
         }
@@ -64,6 +68,20 @@ impl Stream {
 
     pub(crate) fn is_sent(&self) -> bool {
         self.sample.sent_ns.is_some()
+    }
+
+    /// Whether the first token has arrived.
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.decoder.chunks() > 0
+    }
+
+    /// When the request is to be sent.
+    pub(crate) fn due(&self) -> Instant {
+        self.start + Duration::from_nanos(self.sample.planned_ns)
+    }
+
+    pub(crate) fn socket(&self) -> Option<RawFd> {
+        self.connection.as_ref().map(Connection::socket)
     }
 
     /// Advances the handshakes, and sends the request if the connection is ready and the request is
@@ -104,7 +122,7 @@ impl Stream {
     ) -> bool {
         let Some(connection) = &mut self.connection else { return false };
         let _ = connection.flush();
-        for _ in 0..MAX_READS_PER_ITERATION {
+        for _ in 0..MAX_READS_PER_TURN {
             let received = match connection.receive(buffer) {
                 Ok(Some(received)) => received,
                 Ok(None) => return false,
@@ -139,10 +157,15 @@ impl Stream {
 
     /// Fails the request if one of its deadlines has passed. Only a new token resets the idle
     /// timeout, because a stuck server can keep sending keep-alives.
-    pub(crate) fn check_deadlines(&mut self, now: Instant, timeouts: Timeouts) {
+    pub(crate) fn check_deadlines(&mut self, now: Instant, pace: &Pace) {
         let now = ns_since(self.start, now);
         let has_passed = |from: u64, seconds: f64| now.saturating_sub(from) as f64 > seconds * 1e9;
-        let Timeouts { first_token_seconds, idle_seconds, request_seconds, .. } = timeouts;
+        let Timeouts { first_token_seconds, idle_seconds, request_seconds, grace_seconds } =
+            pace.timeouts;
+        let cap_ns = pace.cap.map(|cap| cap.as_nanos() as u64);
+        if self.is_sent() && cap_ns.is_some_and(|cap_ns| has_passed(cap_ns, grace_seconds)) {
+            return self.fail(ErrorKind::CutOff, "the time cap and its grace ran out".to_owned());
+        }
         let connect_seconds = CONNECT_TIMEOUT.as_secs_f64();
         let (kind, awaited, seconds) = match (self.sample.sent_ns, self.decoder.last_token_ns()) {
             (None, _) if has_passed(self.opened_ns, connect_seconds) => {

@@ -1,12 +1,18 @@
 //! Sends requests to an engine through the load generator.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, bail};
-use regatta_load::{Endpoint, Exchange, Mailbox, Pace, Summary, decode::Protocol};
+use regatta_host::FreeCores;
+use regatta_load::{Endpoint, Exchange, Mailbox, Pace, Summary, decode::Protocol, threads_for};
 use regatta_shared::{
     base::{
         digest::Digest,
+        url::is_loopback,
         warning::{Code, Warning},
     },
     results::sample::{ErrorKind, Sample},
@@ -30,6 +36,8 @@ const BATCH_COLLECT_INTERVAL: Duration = Duration::from_millis(20);
 /// A server whose count is short by more than this has truncated the prompt. The result must
 /// report the truncation, so later prompts are not lengthened to hide it.
 const MAX_TOKENS_SHORT: i32 = 8;
+/// Fewer streams than this end too few requests at once for their upload to delay any reading.
+const MIN_HEAVY_STREAMS: usize = 64;
 
 pub(super) struct Driver<'a> {
     workspace: &'a Workspace,
@@ -37,6 +45,7 @@ pub(super) struct Driver<'a> {
     endpoint: Endpoint,
     /// Absent for a server that somebody else runs.
     process: Option<Arc<Process>>,
+    cores: FreeCores,
 }
 
 /// What is known of a batch once all of it has ended.
@@ -67,13 +76,30 @@ impl<'a> Driver<'a> {
         let key = target.api.key.clone();
         let endpoint = blocking(move || Endpoint::reach(url, protocol, key)).await;
         let endpoint = endpoint.with_context(|| format!("cannot connect to {}", target.url))?;
-        Ok(Self { workspace, target, endpoint, process })
+        Ok(Self { workspace, target, endpoint, process, cores: FreeCores::any(1) })
     }
 
     /// A driver for the same server's chat endpoint. `None` if this one has no other to offer.
     pub(super) async fn for_chat(&self) -> anyhow::Result<Option<Self>> {
         let Some(target) = self.target.to_chat() else { return Ok(None) };
         Ok(Some(Self::new(self.workspace, target, self.process.clone()).await?))
+    }
+
+    /// Chooses the cores for all later requests. An engine pins its threads as it starts to work, so
+    /// this comes after the warm-up.
+    pub(super) async fn choose_cores(&mut self) {
+        let monitor = self.workspace.monitor.clone();
+        let is_local = self.process.is_some() || is_loopback(&self.target.url);
+        self.cores = blocking(move || {
+            if is_local { FreeCores::beside(&monitor.engine_processes()) } else { FreeCores::all() }
+        })
+        .await;
+    }
+
+    /// Whether the load is heavy and takes every free core, so that other work would delay it.
+    pub(super) fn needs_all_cores(&self, pace: Pace) -> bool {
+        let cores = self.cores.count();
+        pace.concurrency >= MIN_HEAVY_STREAMS && threads_for(pace.concurrency, cores) >= cores
     }
 
     /// Sends the warm-ups. They also show how many tokens a server adds to a prompt.
@@ -180,20 +206,35 @@ impl<'a> Driver<'a> {
         source: &Source,
         pace: Pace,
         batch: Batch,
+        deliver: impl FnMut(Vec<Exchange>) -> io::Result<()>,
+    ) -> anyhow::Result<Sent> {
+        self.drive_from(source, pace, batch, async { Ok(None) }, deliver).await
+    }
+
+    /// Like [`Self::drive`], but awaits `start` once the requests are ready to be sent. If that gives
+    /// an instant, the load starts then.
+    pub(super) async fn drive_from(
+        &mut self,
+        source: &Source,
+        pace: Pace,
+        batch: Batch,
+        start: impl Future<Output = anyhow::Result<Option<Instant>>>,
         mut deliver: impl FnMut(Vec<Exchange>) -> io::Result<()>,
     ) -> anyhow::Result<Sent> {
         let mailbox = StopOnDrop(Arc::default());
         let params = source.params(batch);
         let source = source.clone();
         let target = self.target.clone();
-        let endpoint = self.endpoint.clone();
         let folder = self.workspace.folder().to_owned();
+        let Written { script, input_digest, excerpts } =
+            blocking(move || source.write(&target, batch, &folder)).await?;
+        let start = start.await?;
+
+        let endpoint = self.endpoint.clone();
+        let cores = self.cores.clone();
         let thread_mailbox = mailbox.0.clone();
         let mut load = std::pin::pin!(blocking(move || {
-            let Written { script, input_digest, excerpts } =
-                source.write(&target, batch, &folder)?;
-            let summary = regatta_load::run(&endpoint, pace, script, &thread_mailbox)?;
-            io::Result::Ok(Sent { summary, input_digest, excerpts })
+            regatta_load::run(&endpoint, pace, script, start, &cores, &thread_mailbox)
         }));
         let is_batch = self.target.protocol == Protocol::Batch;
         let interval = if is_batch { BATCH_COLLECT_INTERVAL } else { COLLECT_INTERVAL };
@@ -209,8 +250,8 @@ impl<'a> Driver<'a> {
             }
             self.workspace.progress.advance(ended.len() as u64);
             deliver(ended).context("cannot keep samples on the agent's disk")?;
-            if let Some(outcome) = outcome {
-                return Ok(outcome?);
+            if let Some(summary) = outcome {
+                return Ok(Sent { summary: summary?, input_digest, excerpts });
             }
         }
     }

@@ -119,6 +119,12 @@ impl Monitor {
         state.census.scan_next();
     }
 
+    /// The processes of this engine, and of those that run side by side with it.
+    pub(crate) fn engine_processes(&self) -> Vec<u32> {
+        let state = locked(&self.0);
+        state.census.processes_under(&locked(&state.all_engines))
+    }
+
     /// Why the watchdog stopped the engine, if it did.
     pub(crate) fn stop_reason(&self) -> Option<String> {
         locked(&self.0).stop_reason.clone()

@@ -91,6 +91,11 @@ impl ScriptWriter {
         Ok(())
     }
 
+    /// Uses up the number of a request that another agent sends. Only whole sessions may be skipped.
+    pub fn skip(&mut self) {
+        self.requests += 1;
+    }
+
     pub fn finish(mut self) -> io::Result<Script> {
         self.end_session()?;
         self.sessions.flush()?;
