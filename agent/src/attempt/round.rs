@@ -145,11 +145,14 @@ impl RoundContext<'_> {
         };
         let deliver =
             |ended: Vec<_>| self.spool.add(ended.into_iter().map(&mut to_sample).collect());
+        driver.choose_cores().await;
+        self.spool.hold_uploads(driver.needs_all_cores(workload.into()));
         scraper.begin().await;
         let period = workspace.monitor.begin_period().await;
         let measure = driver.drive(&source, workload.into(), Batch::Measured, deliver);
         let Sent { summary, input_digest, excerpts } = scraper.during(measure).await?;
         let conditions = workspace.monitor.end_period(period).await;
+        self.spool.hold_uploads(false);
         let measured = (first_sent_ns <= last_ended_ns)
             .then(|| (Duration::from_nanos(first_sent_ns), Duration::from_nanos(last_ended_ns)));
         let window = Window { origin: summary.start.unwrap_or_else(Instant::now), measured };
