@@ -16,7 +16,7 @@ use flate2::{Compression, write::GzEncoder};
 use regatta_proto::v1;
 use regatta_shared::{
     base::text::{Invalid, counted},
-    compare::Comparison,
+    compare::{Comparison, ranking::Ranking, sweep::Sweep},
     exchange::export,
     queue::{run_filter::RunFilter, run_state::RunSummary},
     results::{filter, result::JobResult},
@@ -33,6 +33,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   regatta export latest --output report.html
+  regatta export latest --output chart.png
   regatta export --all --format csv > results.csv
   regatta export --all --output results.parquet
   regatta export --all --output lab.jsonl.gz")]
@@ -74,6 +75,10 @@ enum ExportFormat {
     Md,
     /// One self-contained page with charts
     Html,
+    /// The run's main chart
+    Svg,
+    /// The same chart as svg, in pixels
+    Png,
     /// The payload that `regatta publish` sends
     Localmaxxing,
     /// Everything except model files, for `regatta import` on another machine
@@ -90,22 +95,29 @@ impl ExportFormat {
             (_, "parquet") => Ok(Self::Parquet),
             (_, "md" | "markdown") => Ok(Self::Md),
             (_, "html" | "htm") => Ok(Self::Html),
+            (_, "svg") => Ok(Self::Svg),
+            (_, "png") => Ok(Self::Png),
             (stem, "gz") if stem.ends_with(".jsonl") => Ok(Self::Archive),
-            (_, "gz" | "zip" | "tsv" | "xls" | "xlsx" | "ods" | "pdf") => Err(Invalid(format!(
-                "no format goes with the name {}; give --format, or end the name in .csv, \
-                     .parquet, .json, .md, .html or .jsonl.gz",
-                path.display()
-            ))),
+            (_, "gz" | "zip" | "tsv" | "xls" | "xlsx" | "ods" | "pdf" | "jpg" | "jpeg") => {
+                Err(Invalid(format!(
+                    "no format goes with the name {}; give --format, or end the name in .csv, \
+                     .parquet, .json, .md, .html, .svg, .png or .jsonl.gz",
+                    path.display()
+                )))
+            }
             _ => Ok(Self::Json),
         }
     }
 
     fn holds_several_runs(self) -> bool {
-        matches!(self, Self::Csv | Self::CsvRequests) || self.is_binary()
+        matches!(
+            self,
+            Self::Csv | Self::CsvRequests | Self::Parquet | Self::ParquetRequests | Self::Archive
+        )
     }
 
     fn is_binary(self) -> bool {
-        matches!(self, Self::Parquet | Self::ParquetRequests | Self::Archive)
+        matches!(self, Self::Parquet | Self::ParquetRequests | Self::Archive | Self::Png)
     }
 
     fn encoding(self) -> Encoding {
@@ -179,8 +191,11 @@ impl Args {
             }
             ExportFormat::Html => {
                 let (run, compared) = self.compared_run(session).await?;
-                write!(out, "{}", report::html(session, run, compared).await?)?;
+                let sweeps = self.sweeps(session, &run).await?;
+                write!(out, "{}", report::html(session, run, compared, sweeps).await?)?;
             }
+            ExportFormat::Svg => write!(out, "{}", self.chart(session).await?.svg())?,
+            ExportFormat::Png => out.write_all(&self.chart(session).await?.png()?)?,
             ExportFormat::Md => {
                 let (run, compared) = self.compared_run(session).await?;
                 let comparisons: Vec<Comparison> = read(compared.comparisons)?;
@@ -254,6 +269,32 @@ impl Args {
             ..Default::default()
         };
         Ok((run, session.call(session.runs().compare_runs(request)).await?))
+    }
+
+    async fn sweeps(&self, session: &Session, run: &Run) -> anyhow::Result<v1::GetSweepsResponse> {
+        let request = v1::GetSweepsRequest {
+            run: Some(run.summary.run.clone()),
+            filters: self.only.filters.iter().map(ToString::to_string).collect(),
+            ..Default::default()
+        };
+        session.call(session.results().get_sweeps(request)).await
+    }
+
+    async fn chart(&self, session: &Session) -> anyhow::Result<export::Drawing> {
+        let (run, compared) = self.compared_run(session).await?;
+        let rankings: Vec<Ranking> = read(compared.rankings)?;
+        let sweeps: Vec<Sweep> = read(self.sweeps(session, &run).await?.sweeps)?;
+        let (chart, left_out) = export::main_chart(&run.summary.name, &sweeps, &rankings)
+            .with_context(|| {
+                format!("run {} has no result that succeeded, so it has no chart", run.summary.run)
+            })?;
+        if left_out > 0 {
+            let others = counted(left_out, "other workload");
+            render::note(&format!(
+                "the chart leaves out {others}; choose with --where workload=NAME"
+            ));
+        }
+        Ok(chart)
     }
 }
 

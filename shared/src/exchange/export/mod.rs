@@ -1,5 +1,6 @@
-//! Writes results as tables of typed rows, as CSV and as Markdown.
+//! Writes results as tables of typed rows, as CSV, as Markdown and as a chart.
 
+mod chart;
 mod comment;
 mod csv;
 mod markdown;
@@ -12,6 +13,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 pub use self::{
+    chart::{Drawing, main_chart},
     comment::{comparison_comment, gate_comment},
     csv::{csv_header, csv_line},
     markdown::{markdown, markdown_table, markdown_text},
