@@ -17,6 +17,7 @@ pub(crate) async fn html(
     session: &Session,
     run: Run,
     compared: v1::CompareRunsResponse,
+    sweeps: v1::GetSweepsResponse,
 ) -> anyhow::Result<String> {
     let mut rounds = serde_json::Map::new();
     let measured = run.results.iter().filter(|result| result.imported.is_none());
@@ -34,9 +35,13 @@ pub(crate) async fn html(
         ..Default::default()
     };
     // The data holds only ids and base64, so no user's text can close the script element.
-    let data = json!({"run": encoded(&run), "compared": encoded(&compared), "rounds": rounds})
-        .to_string()
-        .replace('<', "\\u003c");
+    let data = json!({
+        "run": encoded(&run),
+        "compared": encoded(&compared),
+        "sweeps": encoded(&sweeps),
+        "rounds": rounds,
+    });
+    let data = data.to_string().replace('<', "\\u003c");
     let hash =
         |text: &str| hex::decode(Digest::of(text).hex()).map(|bytes| BASE64_STANDARD.encode(bytes));
     let script_hash = hash(SCRIPT)?;
@@ -46,7 +51,7 @@ pub(crate) async fn html(
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'sha256-{script_hash}'; style-src 'sha256-{style_hash}'; base-uri 'none'; form-action 'none'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; script-src 'sha256-{script_hash}'; style-src 'sha256-{style_hash}'; base-uri 'none'; form-action 'none'">
 <title>Regatta report</title>
 <style>{STYLE}</style>
 <body>

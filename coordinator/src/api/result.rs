@@ -83,18 +83,59 @@ impl ResultService for Coordinator {
         let request = request.into_inner();
         let start = page_start(&request.page_token)?;
         let end = start + PLACES_PER_PAGE;
-        let query = RankingQuery {
+        let mut query = RankingQuery {
             workload: read(request.workload_digest)?,
             model: read(request.model)?,
             metric: read(request.metric)?,
             baseline: request.baseline,
             prices: Prices::new(request.prices).map_err(Error::from)?,
         };
+        if request.first_as_baseline && query.baseline.is_none() {
+            query.baseline = self.store.first_standing(query.workload, query.model.clone()).await?;
+        }
         let ranking = self.ranking(query, start..end).await?;
         let has_more = end < ranking.total as usize;
         Ok(Response::new(v1::GetRankingResponse {
             ranking: ranking.into_wire(),
             next_page_token: if has_more { end.to_string() } else { String::new() },
+        }))
+    }
+
+    async fn get_sweeps(
+        &self,
+        request: Request<v1::GetSweepsRequest>,
+    ) -> Reply<v1::GetSweepsResponse> {
+        let request = request.into_inner();
+        let prices = Prices::new(request.prices).map_err(Error::from)?;
+        let filters: Vec<Filter> = read(request.filters)?;
+        let sweeps = match (request.run, request.workload_digest) {
+            (Some(run), None) => self.sweeps_of_run(run, &filters, &prices).await?,
+            (None, Some(workload)) => {
+                self.sweeps_through(read(workload)?, read(request.model)?, &prices).await?
+            }
+            _ => return Err(invalid("name either a run or a workload").into()),
+        };
+        Ok(Response::new(v1::GetSweepsResponse { sweeps: sweeps.into_wire() }))
+    }
+
+    async fn compare_results(
+        &self,
+        request: Request<v1::CompareResultsRequest>,
+    ) -> Reply<v1::CompareResultsResponse> {
+        let request = request.into_inner();
+        let mut pair = [
+            self.store.result(&request.baseline).await?,
+            self.store.result(&request.candidate).await?,
+        ];
+        self.store.add_prices(&mut pair).await?;
+        let [baseline, candidate] = pair;
+        if baseline.job == candidate.job {
+            return Err(invalid(format!("job {} is named twice", baseline.job)).into());
+        }
+        Ok(Response::new(v1::CompareResultsResponse {
+            comparisons: self.judge_pair(&baseline, &candidate).await?.into_wire(),
+            baseline: baseline.into_wire(),
+            candidate: candidate.into_wire(),
         }))
     }
 

@@ -19,6 +19,7 @@ mod links;
 mod looks;
 mod matching;
 pub(crate) mod overview;
+mod pair;
 mod prompts;
 mod ranking;
 mod repeat;
@@ -26,6 +27,7 @@ pub(crate) mod revocation;
 pub(crate) mod schedules;
 mod study;
 mod submit;
+mod sweeps;
 mod webhook;
 
 pub(crate) use self::{compare::Baselines, ranking::RankingQuery};

@@ -7,6 +7,7 @@ use regatta_shared::{
     compare::{
         Side,
         baseline::{Baseline, why_not_a_baseline},
+        prices::Host,
     },
     queue::jobs::Job,
     results::{keys::Keys, metrics::Metric, result::JobResult},
@@ -145,6 +146,9 @@ impl Store {
                 tuning: row.maybe_text("tuning")?,
                 current,
                 command: result.command(),
+                shape: result.shape(),
+                quantization: result.quantization.clone(),
+                url: Host::of(&result).url.map(str::to_owned),
             })
         };
         query.bind(bigint(MAX_LISTED)).fetch_all(&self.pool).await?.iter().map(baseline).collect()

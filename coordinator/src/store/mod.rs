@@ -27,6 +27,7 @@ mod dialect;
 mod faults;
 mod findings;
 mod firing;
+mod first_standing;
 mod gauges;
 mod imports;
 mod job_names;

@@ -20,6 +20,9 @@ pub struct Baseline {
     pub tuning: Option<String>,
     pub current: bool,
     pub command: Option<String>,
+    pub shape: String,
+    pub quantization: Option<String>,
+    pub url: Option<String>,
 }
 
 /// Why a result cannot become a baseline, if it cannot.

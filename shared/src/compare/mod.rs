@@ -3,6 +3,7 @@
 mod accuracy;
 pub mod baseline;
 mod comparison;
+mod distinction;
 pub mod estimate;
 pub mod gate;
 pub mod grid;
@@ -17,6 +18,7 @@ pub mod ranking;
 mod ratio;
 pub mod regression;
 mod slow_build;
+pub mod sweep;
 #[cfg(test)]
 mod tests;
 

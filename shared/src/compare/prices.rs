@@ -161,6 +161,17 @@ impl<'a> Host<'a> {
         }
     }
 
+    /// The narrowest target that covers the host. Only a job that was pinned to GPUs shares its
+    /// machine, and so pays for its GPUs alone.
+    pub(super) fn target(self, is_pinned: bool) -> Target {
+        let agent = self.agent.to_owned();
+        match self.url.map(|url| url.trim_end_matches('/').to_owned()) {
+            Some(url) => Target::Endpoint { agent: Some(agent), url },
+            None if is_pinned && self.gpus > 0 => Target::Gpu(agent),
+            None => Target::Machine(agent),
+        }
+    }
+
     fn is_remote(self) -> bool {
         self.url.and_then(|url| parse_url(url).ok()).is_some_and(|url| !is_loopback(&url))
     }

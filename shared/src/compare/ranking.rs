@@ -6,7 +6,9 @@ use serde::Serialize;
 
 pub use super::rank::{Entrant, Rules, sort_best_first};
 use super::{
-    Comparison, Side, likeness,
+    Comparison, Side,
+    distinction::distinctions,
+    likeness,
     prices::{Host, Prices},
 };
 use crate::{
@@ -49,6 +51,10 @@ pub struct Place {
     pub curve: Vec<LoadPoint>,
     pub requests: RequestCounts,
     pub no_rank_reason: Option<String>,
+    pub distinction: Option<String>,
+    pub quantization: Option<String>,
+    pub price_target: String,
+    pub price_per_hour: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -82,7 +88,8 @@ impl Ranking {
         let mut differences = Vec::new();
         let mut places = Vec::new();
         let mut ranks = 1..;
-        for entrant in entrants {
+        let results = Vec::from_iter(entrants.iter().map(|entrant| entrant.result));
+        for (entrant, distinction) in entrants.into_iter().zip(distinctions(&results)) {
             let no_rank_reason = rules.why_no_rank(baseline, &entrant);
             let Entrant { result, comparison } = entrant;
             for difference in likeness::differences(baseline, result) {
@@ -106,6 +113,10 @@ impl Ranking {
                 curve: Vec::new(),
                 requests: result.requests.clone(),
                 no_rank_reason,
+                distinction,
+                quantization: result.quantization.clone(),
+                price_target: Host::of(result).target(result.device.is_pinned()).to_string(),
+                price_per_hour: price,
             });
         }
         let only_hardware_differs =

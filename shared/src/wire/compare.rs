@@ -5,7 +5,7 @@ use regatta_proto::v1;
 use super::{Wire, in_field};
 use crate::{
     base::text::Invalid,
-    compare::{self, baseline, estimate, gate, history, prices, ranking},
+    compare::{self, baseline, estimate, gate, history, prices, ranking, sweep},
 };
 
 records! {
@@ -19,17 +19,22 @@ records! {
     }
     ranking::Place => Place {
         rank, side, hardware, version, rounds, values, intervals, sources, warnings, comparison,
-        cost, curve, requests, no_rank_reason
+        cost, curve, requests, no_rank_reason, distinction, quantization, price_target,
+        price_per_hour
     }
     prices::StoredPrice => Price { target, per_hour, set_ms }
     ranking::LoadPoint => LoadPoint { job, concurrency, rate, output_throughput_tok_s, decode_tok_s }
     ranking::MeasuredWorkload => MeasuredWorkload { workload, workload_digest, shape, model, places }
+    sweep::Sweep => Sweep { axis, workload, curves, total }
+    sweep::Curve => Curve { side, distinction, points }
+    sweep::CurvePoint => CurvePoint { job, at, values, intervals, sources, cost, failures, doubt }
     history::History => History { metric, entries }
     history::Entry => HistoryEntry {
         side, measured_ms, version, value, interval, changes, comparison, set_aside
     }
     baseline::Baseline => Baseline {
-        hardware, workload_digest, side, metric, value, set_ms, tuning, current, command
+        hardware, workload_digest, side, metric, value, set_ms, tuning, current, command, shape,
+        quantization, url
     }
     gate::GateReport => GateReport {
         outcome, reason, comparisons, findings, slowdown_ruled_out, accuracy_loss_ruled_out

@@ -64,6 +64,8 @@ const RPCS: &[Rpc] = &[
     rpc("ResultService/GetRound", Access::Read).in_dashboard(),
     rpc("ResultService/ListWorkloads", Access::Read).in_dashboard(),
     rpc("ResultService/GetRanking", Access::Read).in_dashboard(),
+    rpc("ResultService/GetSweeps", Access::Read).in_dashboard(),
+    rpc("ResultService/CompareResults", Access::Read).in_dashboard(),
     rpc("ResultService/GetHistory", Access::Read).in_dashboard(),
     rpc("ResultService/VoidResults", Access::Submit),
     rpc("ResultService/EvaluateGate", Access::Read).in_dashboard(),
