@@ -9,9 +9,11 @@ use crate::{
     engine_cache::gguf,
     fake::Fake,
     harness::{Output, User, assert_has},
+    lab::Fleet,
 };
 
 const COMMIT: &str = "0123456789012345678901234567890123456789";
+const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 const LLAMA_CPP: &str = "kind = 'llama-cpp'";
 const OLLAMA: &str = "kind = 'ollama'";
 
@@ -38,8 +40,7 @@ fn fake_hub() -> Fake {
             return response.json(200, &json!({"sha": COMMIT}));
         }
         if path.contains("/tree/") {
-            let names = ["config.json", "tokenizer.json", "model.safetensors"];
-            return response.json(200, &json!(names.map(|name| json!({"path": name, "size": 99}))));
+            return response.json(200, &json!(FILES.map(|name| json!({"path": name, "size": 99}))));
         }
         match path.split('/').nth(2).unwrap() {
             "Secret" => response.json(401, &json!({})),
@@ -66,6 +67,29 @@ fn a_model_that_cannot_be_converted_is_refused_from_its_config_alone() {
     check(&user, &model("LlamaForCausalLM"), LLAMA_CPP).exits(0);
     let unread = check(&user, &model("Secret"), LLAMA_CPP).exits(0);
     assert_says(&unread.stderr, "the model is not checked before its download");
+}
+
+#[test]
+fn an_agent_refuses_from_the_config_what_the_submitter_could_not_check() {
+    let config = json!({"architectures": ["Qwen3ForCausalLM"]}).to_string();
+    let hub = Fake::start(move |request, response| match request.path.as_str() {
+        path if path.contains("/revision/") => response.json(200, &json!({"sha": COMMIT})),
+        path if path.contains("/tree/") => {
+            response
+                .json(200, &json!(FILES.map(|name| json!({"path": name, "size": config.len()}))));
+        }
+        _ if request.header("authorization") == Some("Bearer owner") => {
+            response.file(config.as_bytes())
+        }
+        _ => response.json(401, &json!({})),
+    });
+    let with_hub = || User::new().with("HF_ENDPOINT", &hub.url);
+    let fleet = Fleet::start(None);
+    let _agent = fleet.agent(with_hub().with("HF_TOKEN", "owner"), "--name a");
+    let plan = plan("source = 'hf://lab/gated'\nquantize = 'Q8_0'", LLAMA_CPP);
+    let result = fleet.admit(with_hub(), "submit").run_plan(&plan).exits(1).result();
+    assert_has(&result["reason"], "does not know the architecture Qwen3ForCausalLM");
+    assert!(hub.requests().iter().all(|request| !request.path.ends_with(".safetensors")));
 }
 
 /// A GGUF with one tensor. Like a real vocabulary, an entry of 3 MiB comes before the tensor.

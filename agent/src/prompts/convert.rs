@@ -4,14 +4,17 @@
 //! with no other sign. So this module picks the pre-tokenizer that reproduces
 //! the model's `tokenizer.json`.
 
-use std::{fs::File, time::Duration};
+use std::{fs::File, io::Read as _, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail};
 use regatta_shared::{
     base::digest::Digest,
     fleet::agent::Build,
     queue::task::Preparation,
-    spec::model::{CONVERTER_VERSION, ModelFile, Recipe, Weights, part_path, quantization},
+    spec::model::{
+        CONFIG, CONVERTER_VERSION, MAX_CONFIG_BYTES, ModelFile, Recipe, TOKENIZER, Weights,
+        conversion_obstacle, parse_config, part_path, quantization,
+    },
 };
 use regatta_sources::blocking;
 use tokenizers::ModelWrapper;
@@ -94,13 +97,16 @@ async fn convert(
     quantize: &str,
 ) -> anyhow::Result<Weights> {
     let workspace = provisioner.workspace;
+    // Freezing refuses the same models, but it may have lacked this agent's token or route, and a
+    // program may submit a spec that was never frozen.
+    check_config(&fetch_part(workspace, preparation, CONFIG).await?)?;
+    let probes = reference_tokens(fetch_part(workspace, preparation, TOKENIZER).await?).await?;
     let converter = provisioner.package(ollama::PRIVATE, CONVERTER_VERSION).await?;
     let llama = provisioner.package(llama_cpp::PRIVATE, llama_cpp::PRIVATE.version).await?;
     let mut files = workspace.fetch_files(&preparation.source.files).await?;
     for file in &mut files {
         file.name = part_path(&file.name);
     }
-    let probes = reference_tokens(&files).await?;
     // The converted file and the quantised file are on the disk at the same time.
     workspace.cache.check_free_space(
         "converting the model",
@@ -138,18 +144,34 @@ async fn convert(
     })
 }
 
+/// Fetches one of the small files that show, before the weights are fetched, whether they convert.
+async fn fetch_part(
+    workspace: &Workspace,
+    preparation: &Preparation,
+    name: &str,
+) -> anyhow::Result<LocalFile> {
+    let file = preparation.source.files.iter().find(|file| file.name == name);
+    let file = file.with_context(|| format!("the model has no {name}; use a ready-made GGUF"))?;
+    Ok(workspace.fetch_files(std::slice::from_ref(file)).await?.remove(0))
+}
+
+fn check_config(file: &LocalFile) -> anyhow::Result<()> {
+    let mut bytes = Vec::new();
+    File::open(&file.path)?.take(MAX_CONFIG_BYTES as u64).read_to_end(&mut bytes)?;
+    let config = parse_config(&bytes).with_context(|| format!("{CONFIG} is not JSON"))?;
+    match conversion_obstacle(&config) {
+        Some(obstacle) => bail!("the model cannot be converted: {obstacle}; use a ready-made GGUF"),
+        None => Ok(()),
+    }
+}
+
 /// A text, and the tokens that the model's own tokenizer gives it.
 type Probe = (&'static str, Vec<u32>);
 
 /// Tokenises the probes with the model's own `tokenizer.json`.
-async fn reference_tokens(files: &[LocalFile]) -> anyhow::Result<Vec<Probe>> {
-    let file = files.iter().find(|file| file.name == "tokenizer.json");
-    let path = file
-        .context("the model has no tokenizer.json to check a conversion by; use a ready-made GGUF")?
-        .path
-        .clone();
+async fn reference_tokens(file: LocalFile) -> anyhow::Result<Vec<Probe>> {
     let encode = move || {
-        let mut tokenizer = tokenizers::Tokenizer::from_file(path)?;
+        let mut tokenizer = tokenizers::Tokenizer::from_file(file.path)?;
         // An embedding model's file pads and cuts every text to one length.
         tokenizer.with_padding(None).with_truncation(None)?;
         // WordPiece has no pre-tokenizer to choose, and llama.cpp splits some scripts in its own way

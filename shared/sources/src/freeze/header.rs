@@ -11,7 +11,7 @@ use regatta_shared::{
     base::{digest::Digest, url::parse_url},
     spec::{
         gguf::{self, HeaderError},
-        model::{Format, Model, ModelFile},
+        model::{CONFIG, Format, MAX_CONFIG_BYTES, Model, ModelFile, parse_config},
     },
 };
 use serde_json::Value;
@@ -19,8 +19,6 @@ use serde_json::Value;
 use super::Freezer;
 use crate::{blocking, download::FileStart};
 
-pub(super) const CONFIG: &str = "config.json";
-const MAX_CONFIG_BYTES: usize = 4 << 20;
 /// A header is read in steps that double, from this size to four times the largest known header.
 const FIRST_HEADER_BYTES: usize = 1 << 20;
 const MAX_HEADER_BYTES: usize = 64 << 20;
@@ -69,9 +67,7 @@ impl Freezer<'_> {
             let mut start = self.open_start(file, MAX_CONFIG_BYTES).await?;
             bytes.extend_from_slice(start.first(MAX_CONFIG_BYTES).await?);
         }
-        // Python writes `Infinity` and `NaN`, which Ollama accepts although they are not JSON.
-        let text = String::from_utf8_lossy(&bytes).replace("Infinity", "0").replace("NaN", "0");
-        serde_json::from_str(&text).context("it is not JSON")
+        parse_config(&bytes).context("it is not JSON")
     }
 
     /// A damaged header gives nothing. The agent that prepares the model reports the damage.

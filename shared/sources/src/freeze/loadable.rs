@@ -9,15 +9,14 @@ use regatta_shared::{
     spec::{
         engine::{Engine, Launch},
         gguf::ollama_layout,
-        model::{Format, Model, ModelFile, ModelSource, conversion_obstacle},
+        model::{CONFIG, Format, Model, ModelFile, ModelSource, TOKENIZER, conversion_obstacle},
     },
 };
 
-use super::{Freezer, header::CONFIG};
+use super::Freezer;
 
 /// The engine that renders the prompts of every GGUF model, whichever engines the plan has.
 const RENDERER: &str = "llama-cpp";
-const TOKENIZER: &str = "tokenizer.json";
 const READY_MADE: &str = "name a ready-made GGUF of it, as hf://OWNER/REPO/FILE.gguf";
 
 impl Freezer<'_> {

@@ -7,6 +7,9 @@ use crate::base::text;
 
 /// The version of Ollama that converts. The tables below follow its `convert` package.
 pub const CONVERTER_VERSION: &str = "0.24.0";
+pub const CONFIG: &str = "config.json";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const MAX_CONFIG_BYTES: usize = 4 << 20;
 
 /// The converter accepts these, and nothing is known to keep llama.cpp from loading its output.
 const CONVERTIBLE: [&str; 18] = [
@@ -89,6 +92,12 @@ pub fn conversion_obstacle(config: &Value) -> Option<String> {
     is_own_layout.then(|| {
         format!("{converter} writes {architecture} in a layout that llama.cpp cannot load")
     })
+}
+
+/// Python writes `Infinity` and `NaN`, which the engines accept although they are not JSON.
+pub fn parse_config(bytes: &[u8]) -> serde_json::Result<Value> {
+    let text = String::from_utf8_lossy(bytes).replace("Infinity", "0").replace("NaN", "0");
+    serde_json::from_str(&text)
 }
 
 #[cfg(test)]

@@ -8,7 +8,9 @@ mod quantization;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    conversion::{CONVERTER_VERSION, conversion_obstacle},
+    conversion::{
+        CONFIG, CONVERTER_VERSION, MAX_CONFIG_BYTES, TOKENIZER, conversion_obstacle, parse_config,
+    },
     host::{HUB, ModelHost},
     parts::{PROJECTOR_PREFIX, is_safetensors_part, part_name, part_path, split_parts},
     quantization::quantization,
