@@ -1,4 +1,5 @@
-//! `regatta bisect`, on a local git repository of 16 commits with a slow one planted in it.
+//! `regatta bisect`, on conda-forge's versions, and on a local git repository of 16 commits with a
+//! slow one planted in it.
 
 use std::{fs, path::Path, process::Command};
 
@@ -65,6 +66,23 @@ fn findings(bisection: &Value) -> Vec<String> {
     let describe =
         |trial: &Value| format!("{} {}", trial["purpose"], trial["finding"]).replace('"', "");
     items(&bisection["trials"]).iter().map(describe).collect()
+}
+
+/// The list of versions is conda-forge's own, and the scripted agent installs none of them.
+#[test]
+fn a_bisection_over_versions_finds_the_first_slow_package() {
+    let fleet = ScriptedFleet::start(|round| {
+        let Launch::Package { version, .. } = &round.task.engine.launch else {
+            panic!("no package")
+        };
+        round.at_tpot(if version.parse::<u32>().unwrap() < 8646 { 4.0 } else { 5.0 })
+    });
+    let user = fleet.new_user().with("REGATTA_CACHE", regatta_testkit::cache().to_str().unwrap());
+    let plan = source_plan(Path::new("m.gguf"), WORKLOAD).replace("source = 'engine'", "");
+    user.write("plan.toml", plan).write("m.gguf", "GGUF");
+    let found = user.run("bisect plan.toml --good b8224 --bad 9222 --json").exits(0).json();
+    assert_eq!([&found["outcome"], &found["first_slow"]["id"]], ["found", "8646"], "{found:#}");
+    assert_near(&found["slowdowns"][0]["speed"]["estimate"], 0.8);
 }
 
 /// The scripted agent builds nothing, so every verdict is exact however busy the machine is.

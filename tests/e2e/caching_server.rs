@@ -52,7 +52,10 @@ fn tokens(request: &Request) -> Vec<String> {
     messages.flat_map(|message| words(&message["content"])).map(str::to_owned).collect()
 }
 
-fn words(text: &Value) -> impl Iterator<Item = &str> {
+/// The words of a text, or of the text among a message's parts.
+fn words(content: &Value) -> impl Iterator<Item = &str> {
+    let mut parts = content.as_array().into_iter().flatten();
+    let text = parts.find_map(|part| part.get("text")).unwrap_or(content);
     text.as_str().unwrap_or_default().split_whitespace()
 }
 

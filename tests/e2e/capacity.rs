@@ -45,6 +45,24 @@ fn a_search_stops_at_saturation_at_a_limit_or_at_its_maximum() {
 }
 
 #[test]
+fn a_capacity_that_no_measured_load_bounds_is_called_at_least() {
+    let fleet = ScriptedFleet::start(|round| match round.streams {
+        ..4 => four_slots(round),
+        _ => four_slots(round).with_warning(Code::ClientBehind),
+    });
+    fleet.user.write("plan.toml", plan(1, &["server"], WORKLOAD));
+    for (flags, answer, cause) in [
+        (" --max 3", "capacity: at least 3 streams", "raise --max to go on"),
+        ("", "capacity: at least 2 streams", "a higher load could not be measured"),
+    ] {
+        let page = fleet.user.run(&format!("capacity plan.toml{flags}")).exits(0).stdout;
+        assert_has(&page, answer);
+        assert_has(&page, cause);
+        assert_has(&fleet.json("studies")["studies"][0]["summary"], "at least");
+    }
+}
+
+#[test]
 fn each_engine_has_its_own_curve_and_a_load_that_loses_a_request_does_not_pass() {
     let fleet = ScriptedFleet::start(|round| {
         if round.label() == "sturdy" || round.streams < 4 {

@@ -1,9 +1,12 @@
 //! Each kind of real traffic, through the commands that take a plan or a run.
 
+use std::{fs, thread, time::Duration};
+
 use serde_json::{Value, json};
 
 use crate::{
     caching_server::{self, Caching},
+    fake::{Fake, healthy},
     harness::{User, assert_has},
     results::items,
 };
@@ -30,11 +33,16 @@ fn user() -> User {
     };
     let user = User::new();
     user.write("trace.jsonl", [row(0, [1, 2]), row(20, [1, 3]), row(40, [4, 5])].concat());
+    fs::create_dir(user.path("photos")).unwrap();
+    for number in 1..=3 {
+        user.write(&format!("photos/{number}.jpg"), [0xff, 0xd8, 0xff, number]);
+    }
     user
 }
 
 /// Runs a plan of two engines, and then takes the run through every command that reads one.
-fn check(case: Case) {
+/// Returns what the first server was sent when the run was repeated from its archive.
+fn check(case: Case) -> Vec<Value> {
     let servers = [Caching::Reported, Caching::Off].map(caching_server::start);
     let second =
         format!("[[engine]]\nkind = 'openai'\nname = 'other'\nurl = '{}/v1'", servers[1].url);
@@ -58,7 +66,10 @@ fn check(case: Case) {
     other.run(&format!("import {}", user.path("run.gz").display())).exits(0);
     assert_eq!(other.run("show --json").exits(0).results(), first.results());
     assert_eq!(other.samples(), user.samples());
+    let sent_before = servers[0].requests().len();
     let again = other.run("rerun --json").exits(0).result();
+    let resent = servers[0].requests().into_iter().skip(sent_before);
+    let resent = resent.map(|request| request.body.clone()).collect();
     for key in ["workload_digest", "input_digest", "requests", "tokens"] {
         assert_eq!(again[key], result[key], "{key}");
     }
@@ -77,6 +88,7 @@ fn check(case: Case) {
         items(&tuning["trials"]).iter().all(|trial| trial["decision"] == "viable"),
         "{tuning:#}"
     );
+    resent
 }
 
 fn assert_exports(user: &User, case: &Case) {
@@ -107,6 +119,49 @@ fn a_conversation_works_with_every_command() {
         refusal: NOT_SINGLE_PROMPTS,
     });
     assert_eq!(capacity_steps(workload, " --ttft-ms 600000").len(), 2);
+}
+
+/// The machine's load decides whether the finalist is promoted, so that is not checked.
+#[test]
+fn a_conversation_is_tuned_through_both_tiers() {
+    let slow = Fake::engine(|request, response| {
+        let is_canary = request.body["max_tokens"] == 1;
+        thread::sleep(Duration::from_millis(if is_canary { 0 } else { 200 }));
+        healthy(request, response);
+    });
+    let quick = Fake::engine(healthy);
+    let plan = format!(
+        "{}[[engine]]\nkind = 'openai'\nname = 'quick'\nurl = '{}/v1'\n{CANARY}",
+        slow.plan(
+            2,
+            "kind = 'conversation'\nsessions = 1\nmax_turns = 2\nmax_tokens = 2\nwarmup = 0"
+        ),
+        quick.url
+    );
+    let user = User::new();
+    let tuning =
+        user.write("plan.toml", plan).run("tune plan.toml --rounds 2 --json").exits(0).json();
+    assert_eq!(tuning["metric"], "latency_ms");
+    let trials = items(&tuning["trials"]);
+    let tiers: Vec<_> = trials.iter().map(|trial| trial["tier"].clone()).collect();
+    assert_eq!(tiers, ["smoke", "smoke", "deep", "deep"], "{tuning:#}");
+    assert_eq!(trials[3]["change"], "quick");
+    assert!(trials[3]["gain"].as_f64() > Some(1.0), "{tuning:#}");
+    let deep = user.run("show --json").exits(0).result();
+    assert_eq!(items(&deep["turns"]).len(), 2);
+}
+
+#[test]
+fn images_work_with_every_command_and_an_archive_holds_the_given_ones() {
+    let workload = "kind = 'serving'\nprompt = 'Look.'\nimage_files = 'photos'\nmax_tokens = 4";
+    let refusal = "its prompts had images";
+    let resent = check(Case { workload, requests: 3, default_metric: "decode_tok_s", refusal });
+    let resent = Value::from(resent).to_string();
+    for encoded in ["/9j/AQ==", "/9j/Ag==", "/9j/Aw=="] {
+        assert_eq!(resent.matches(&format!("data:image/jpeg;base64,{encoded}")).count(), 2);
+    }
+    let generated = "kind = 'fixed'\nprompt_tokens = 32\noutput_tokens = 4\nimage_size = 16";
+    assert_eq!(capacity_steps(generated, " --ttft-ms 600000").len(), 2);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use parquet::{
     basic::Compression,
-    data_type::{ByteArray, ByteArrayType},
+    data_type::{ByteArray, ByteArrayType, Int64Type},
     file::{properties::WriterProperties, writer::SerializedFileWriter},
     schema::parser::parse_message_type,
 };
@@ -55,6 +55,29 @@ fn parquet_shard() -> Vec<u8> {
     file.into_inner().unwrap()
 }
 
+/// A shard as MMLU has them, with one question whose answer is its second choice.
+fn parquet_questions() -> Vec<u8> {
+    let schema = "message questions { required binary question (STRING);
+        required group choices (LIST) { repeated group list { required binary element (STRING); } }
+        required int64 answer; }";
+    let schema = parse_message_type(schema).unwrap();
+    let mut file =
+        SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<ByteArrayType>().write_batch(&["Which?".into()], None, None).unwrap();
+    column.close().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let choices = ["Rome", "Paris"].map(ByteArray::from);
+    column.typed::<ByteArrayType>().write_batch(&choices, Some(&[1, 1]), Some(&[0, 1])).unwrap();
+    column.close().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<Int64Type>().write_batch(&[1], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    file.into_inner().unwrap()
+}
+
 /// A Hub with one data set, `lab/chat`, which has the shard `data/train-0.parquet`.
 fn hub() -> Fake {
     const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -95,6 +118,31 @@ fn the_same_prompts_are_the_same_workload_in_every_format() {
     assert_has(user.run("check utf16.toml").exits(0).stdout, digest);
     user.run("check plan.toml --set workload.dataset=hf://datasets/lab/chat/data")
         .complains(2, "files: data/train-0.parquet");
+}
+
+#[test]
+fn conversations_and_questions_are_the_same_workload_in_parquet() {
+    let server = Fake::engine(|_, response| response.answer("B", "stop"));
+    let chat = |(prompt, reply): (&str, &str)| {
+        json!({"messages": [
+            {"role": "user", "content": prompt},
+            {"role": "assistant", "content": reply},
+        ]})
+    };
+    let chats = json!([(PROMPTS[0], "a"), (PROMPTS[1], "b")].map(chat));
+    let questions = json!([{"question": "Which?", "choices": ["Rome", "Paris"], "answer": "B"}]);
+    for (workload, entries, shard) in [
+        ("kind = 'conversation'\nsessions = 2", chats, parquet_shard()),
+        ("kind = 'accuracy'\nrequests = 1", questions, parquet_questions()),
+    ] {
+        let user = User::new();
+        user.write("d.json", entries.to_string()).write("d.parquet", shard);
+        let plan = server.plan(1, &format!("{workload}\ndataset = 'd.parquet'"));
+        let result = user.run_plan(&plan).exits(0).result();
+        assert_eq!(result["requests"]["completed"], entries.as_array().unwrap().len());
+        let checked = user.run("check plan.toml --set workload.dataset=d.json").exits(0);
+        assert_has(checked.stdout, result["workload_digest"].as_str().unwrap());
+    }
 }
 
 #[test]

@@ -66,6 +66,26 @@ fn a_file_that_cannot_be_sent_is_bad_input() {
 }
 
 #[test]
+fn a_trace_past_a_limit_is_refused_with_the_fix() {
+    let user = User::new();
+    let workload = "kind = 'trace'\ndataset = 'trace.csv'";
+    for (rows, cause, fix) in [
+        ("0,8,1\n700000,8,1\n".to_owned(), "700000 seconds", "max_idle_seconds = 1"),
+        ("0,1000000,1\n".repeat(501), "501000000 prompt tokens", "requests = 500"),
+        ("0,1048577,1\n".to_owned(), "1048577 tokens in one prompt", "scale = 0.5"),
+        (format!("0,8,1\n{}", "9".repeat(17 << 20)), "line 3: it is longer than 16 MiB", ""),
+    ] {
+        user.write("trace.csv", format!("TIMESTAMP,ContextTokens,GeneratedTokens\n{rows}"));
+        let refusal = flowed(&check(&user, workload).exits(2).stderr);
+        assert_has(&refusal, cause);
+        if let Some((key, _)) = fix.split_once(' ') {
+            assert_has(&refusal, &format!("`{key}`"));
+            check(&user, &format!("{workload}\n{fix}")).exits(0);
+        }
+    }
+}
+
+#[test]
 fn the_answers_choose_the_grader() {
     let user = User::new();
     let call = json!({"question": "Q", "tools": [{"name": "f"}], "answer": {"name": "f"}});
