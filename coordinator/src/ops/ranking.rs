@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
+    sync::Arc,
 };
 
 use regatta_shared::{
@@ -18,8 +19,8 @@ use regatta_shared::{
 use super::Coordinator;
 use crate::error::{Error, Result};
 
-/// Judging may read all of a result's samples. So a ranking across all runs judges only this many
-/// of the best results before it puts them in order, and the others when their page is asked for.
+/// Judging may read all of a result's samples. So a ranking across all runs judges at most this
+/// many of the best results before it puts them in order, and the others when their page is asked for.
 const MAX_JUDGED_FOR_ORDER: usize = 100;
 
 /// `GetRankingRequest` in `result_service.proto` documents each field.
@@ -36,11 +37,10 @@ impl Coordinator {
     pub(crate) async fn ranking(&self, query: RankingQuery, page: Range<usize>) -> Result<Ranking> {
         let no_results =
             || Error::NotFound("there are no results for that workload and model".into());
-        let mut standings = self.store.standings(query.workload, query.model).await?;
-        self.store.add_prices(&mut standings).await?;
+        let standings = self.store.shared_standings(query.workload, query.model).await?;
         let options = Options::new(query.metric, None)?;
         let metric = options.metric_for(standings.first().ok_or_else(no_results)?);
-        let mut results = Vec::from_iter(&standings);
+        let mut results = Vec::from_iter(standings.iter().map(Arc::as_ref));
         let rules = Rules::new(&results, metric);
         rules.sort(&mut results);
         let by_job = by_job(&results);
@@ -52,20 +52,22 @@ impl Coordinator {
         let mut entrants = Vec::new();
         for (position, &result) in results.iter().enumerate() {
             let mut comparison = None;
-            if position < MAX_JUDGED_FOR_ORDER {
+            if position < MAX_JUDGED_FOR_ORDER && rules.needs_comparison(baseline, result) {
                 comparison = self.judge_unless_baseline(baseline, result, options).await?;
             }
             entrants.push(Entrant { result, comparison });
         }
-        let mut ranking = Ranking::new(baseline, entrants, &rules, &query.prices);
-        ranking.places.truncate(page.end);
-        ranking.places.drain(..page.start.min(ranking.places.len()));
+        let mut ranking = Ranking::page(baseline, entrants, &rules, &query.prices, page);
+        let stored_prices = self.store.prices().await?;
         for place in &mut ranking.places {
             let result = by_job[place.side.job.as_str()];
             if place.comparison.is_none() {
                 place.comparison = self.judge_unless_baseline(baseline, result, options).await?;
             }
             place.curve = LoadPoint::curve(&self.store.curve(result).await?);
+            let mut priced = result.clone();
+            stored_prices.add_to(&mut priced);
+            place.set_price(&priced, &query.prices);
         }
         Ok(ranking)
     }

@@ -35,27 +35,11 @@ impl Store {
         Ok(())
     }
 
-    /// Records that the agent is alive, and stores its description if that `has_changed`.
-    /// Returns false if `link` is no longer the agent's connection.
-    pub(crate) async fn mark_seen(
-        &self,
-        agent: &Agent,
-        link: &str,
-        has_changed: bool,
-    ) -> Result<bool> {
-        let seen = self
-            .sql(
-                "UPDATE agents SET seen_ms = {now}, agent = COALESCE($3, agent),
-                    available_ms = CASE WHEN $4 = 1 THEN available_ms ELSE {now} END
-                 WHERE name = $1 AND link = $2",
-            )
-            .bind(&agent.name)
-            .bind(link)
-            .bind(has_changed.then(|| json(agent)).transpose()?)
-            .bind(i64::from(agent.inventory.paused))
-            .execute(&self.pool)
-            .await?;
-        Ok(seen.rows_affected() == 1)
+    /// Stores the agent's new description, if `link` is still its connection.
+    pub(crate) async fn update_agent(&self, agent: &Agent, link: &str) -> Result<()> {
+        let query = self.sql("UPDATE agents SET agent = $3 WHERE name = $1 AND link = $2");
+        query.bind(&agent.name).bind(link).bind(json(agent)?).execute(&self.pool).await?;
+        Ok(())
     }
 
     pub(crate) async fn unlink(&self, name: &str, link: &str) -> Result<()> {

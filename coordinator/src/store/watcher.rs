@@ -21,8 +21,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const REPEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Reading a run's state counts all its tasks, so a watcher rests this long for each task before it
 /// reads again. Watching then takes the same small share of a core whatever the run's size. The rest
-/// is 0.3 s for 6,000 tasks, and 10 s for the largest run. The end of a run is reported at once.
+/// is 0.3 s for 6,000 tasks, and 50 s for the largest run. The end of a run is reported at once.
 const REST_PER_TASK: Duration = Duration::from_micros(50);
+/// Keeps a state within gRPC's usual 4 MiB, although a run can have 10,000 attempts at a time.
+const MAX_ACTIVITIES: usize = 2_000;
 
 pub(crate) struct RunWatcher {
     store: Store,
@@ -108,7 +110,8 @@ impl Store {
             "SELECT agent, device, number, progress,
                 (SELECT title FROM tasks WHERE run = a.run AND number = a.task) AS title,
                 (SELECT job FROM tasks WHERE run = a.run AND number = a.task) AS job
-             FROM attempts a WHERE run = $1 AND state = 'running' ORDER BY agent, device",
+             FROM attempts a WHERE run = $1 AND state = 'running' ORDER BY agent, device
+             LIMIT $2",
         );
         let activity = |row: &AnyRow| {
             let mut title = row.text("title")?;
@@ -124,7 +127,8 @@ impl Store {
                 progress: row.json("progress")?,
             })
         };
-        query.bind(run).fetch_all(&self.pool).await?.iter().map(activity).collect()
+        let rows = query.bind(run).bind(bigint(MAX_ACTIVITIES)).fetch_all(&self.pool).await?;
+        rows.iter().map(activity).collect()
     }
 
     async fn notices(&self, run: &str) -> Result<Vec<String>> {

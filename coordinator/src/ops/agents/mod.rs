@@ -1,10 +1,6 @@
-//! Serves agents: their links, their heartbeats, and what they report about their attempts.
+//! Serves agents: their links, and what they report about their attempts.
 
-mod heartbeats;
 mod reports;
 mod session;
 
-pub(crate) use self::{
-    heartbeats::Answer,
-    session::{AgentMessage, Session},
-};
+pub(crate) use self::session::{AgentMessage, Answer, Session};

@@ -14,6 +14,7 @@ impl Coordinator {
         attempt: &str,
         samples: &[Sample],
     ) -> Result<()> {
+        let _turn = self.turns.uploads.wait().await;
         self.store.run_of(agent, attempt).await?;
         self.store.add_samples(agent, attempt, samples).await
     }
@@ -25,12 +26,14 @@ impl Coordinator {
         outcome: Outcome,
         log: &str,
     ) -> Result<()> {
+        let _turn = self.turns.outcomes.wait().await;
         let run = self.store.run_of(agent, attempt).await?;
-        self.store.finish(agent, attempt, outcome, log).await?;
+        // The boxes keep the future small while a whole fleet waits for its turn.
+        Box::pin(self.store.finish(agent, attempt, outcome, log)).await?;
         // Added rounds must be queued before the agent asks for work. It would otherwise start a
         // later run, and these rounds would then come between two of that run's paired rounds.
         if let Some(run) = run
-            && let Err(error) = self.take_look_if_due(&run).await
+            && let Err(error) = Box::pin(self.take_look_if_due(&run)).await
         {
             tracing::warn!(run, "cannot decide on more rounds yet: {error}");
         }

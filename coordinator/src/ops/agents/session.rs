@@ -1,6 +1,6 @@
 //! The coordinator's side of one agent's link: it registers the agent and assigns it tasks.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use regatta_shared::{
     fleet::agent::{Agent, Inventory, Progress},
@@ -8,11 +8,11 @@ use regatta_shared::{
 };
 use tokio::sync::Notify;
 
-use super::heartbeats::{Answer, Heartbeat};
 use crate::{
     error::{Error, Result},
-    ops::Coordinator,
+    ops::{Coordinator, links::BusyMark, turns::Turn},
     random,
+    store::Heartbeat,
 };
 
 /// The agent is online for as long as its session exists.
@@ -23,6 +23,8 @@ pub(crate) struct Session {
     notifier: Arc<Notify>,
     /// Whether the agent is waiting for a task.
     is_ready: bool,
+    /// Held while the agent reports attempts.
+    _busy: Option<BusyMark>,
 }
 
 /// What an agent says after its hello.
@@ -34,6 +36,18 @@ pub(crate) struct AgentMessage {
     pub(crate) inventory: Option<Inventory>,
     /// The progress of the agent's attempts, by attempt id.
     pub(crate) progress: BTreeMap<String, Progress>,
+}
+
+pub(crate) enum Answer {
+    /// The link stays.
+    Acknowledged {
+        /// The ids of the attempts that the agent must stop.
+        cancelled: Vec<String>,
+        /// The least time that a busy agent should leave between its heartbeats.
+        busy_interval: Duration,
+    },
+    /// The agent has a newer link, so this link must close.
+    Replaced,
 }
 
 impl Session {
@@ -49,29 +63,66 @@ impl Session {
             return Err(Error::Refused(format!("this key is for the agent {key_owner}")));
         }
         let link = hex::encode(random::bytes::<8>());
+        let _turn = coordinator.turns.links.wait().await;
         coordinator.store.register(&agent, instance, &link).await?;
         if agent.inventory.resumes_ms.is_none() {
             coordinator.store.stop_expecting_agent(&agent.name).await?;
         }
         tracing::info!(agent = agent.name, "an agent is online");
         let notifier = coordinator.links.notifier(&agent.name);
-        Ok(Self { coordinator: coordinator.clone(), agent, link, notifier, is_ready: false })
+        Ok(Self {
+            coordinator: coordinator.clone(),
+            agent,
+            link,
+            notifier,
+            is_ready: false,
+            _busy: None,
+        })
     }
 
     pub(crate) async fn receive(&mut self, message: AgentMessage) -> Result<Answer> {
         let AgentMessage { is_ready, inventory, progress } = message;
-        let has_new_inventory = inventory.is_some();
         if let Some(inventory) = inventory {
+            self.update_inventory(inventory).await?;
+        }
+        self.is_ready |= is_ready;
+        let Coordinator { store, links, heartbeats, .. } = &self.coordinator;
+        self._busy = (!progress.is_empty()).then(|| links.mark_busy());
+        let heartbeat = Heartbeat {
+            agent: self.agent.name.clone(),
+            link: self.link.clone(),
+            is_paused: self.agent.inventory.paused,
+            progress,
+        };
+        let reply = heartbeats.record(heartbeat).await?;
+        if !reply.is_linked {
+            return Ok(Answer::Replaced);
+        }
+        // A ready agent has no attempt. One that is open was lost, or was claimed by an older link
+        // that had not yet noticed its end.
+        let has_lost_attempts = self.is_ready && !reply.open_attempts.is_empty();
+        if has_lost_attempts {
+            Box::pin(store.release_attempts(&self.agent.name, &reply.open_attempts)).await?;
+        }
+        if has_lost_attempts || self.is_ready && reply.may_have_task {
+            self.notifier.notify_one();
+        }
+        Ok(Answer::Acknowledged {
+            cancelled: reply.cancelled,
+            busy_interval: links.busy_interval(),
+        })
+    }
+
+    async fn update_inventory(&mut self, inventory: Inventory) -> Result<()> {
+        let store = &self.coordinator.store;
+        if let Some(resumes_ms) = inventory.resumes_ms {
+            store.expect_agent(&self.agent.name, resumes_ms).await?;
+        }
+        if inventory != self.agent.inventory {
             self.agent.inventory = inventory;
+            store.update_agent(&self.agent, &self.link).await?;
         }
-        let heartbeat =
-            Heartbeat { agent: &self.agent, link: &self.link, has_new_inventory, progress };
-        let answer = self.coordinator.record_heartbeat(heartbeat).await?;
-        if is_ready && matches!(answer, Answer::Acknowledged { .. }) {
-            self.coordinator.store.release(&self.agent.name).await?;
-            self.is_ready = true;
-        }
-        Ok(answer)
+        Ok(())
     }
 
     /// Whether the agent would leave when idle, and must not yet. Other agents cost no query.
@@ -80,17 +131,20 @@ impl Session {
             && self.coordinator.store.has_work_for(&self.agent.name).await?)
     }
 
-    /// Completes when the agent is waiting for a task and work may have been queued for it.
-    pub(crate) async fn work_queued(&self) {
-        if self.is_ready { self.notifier.notified().await } else { std::future::pending().await }
+    /// Completes when the agent wants a task, may have one, and has its turn to claim it.
+    ///
+    /// Dropping the future loses nothing if a message follows, as that looks for tasks again.
+    pub(crate) async fn turn_to_claim(&self) -> Turn {
+        if !self.is_ready || self.agent.inventory.paused {
+            return std::future::pending().await;
+        }
+        self.notifier.notified().await;
+        self.coordinator.turns.claims.wait().await
     }
 
-    /// Claims a task if the agent is waiting for one and is not paused.
-    pub(crate) async fn assign(&mut self) -> Result<Option<Assignment>> {
-        if !self.is_ready || self.agent.inventory.paused {
-            return Ok(None);
-        }
-        let assignment = self.coordinator.store.claim(&self.agent.name).await?;
+    pub(crate) async fn assign(&mut self, _turn: Turn) -> Result<Option<Assignment>> {
+        // The box keeps the future of every link small.
+        let assignment = Box::pin(self.coordinator.store.claim(&self.agent.name)).await?;
         self.is_ready = assignment.is_none();
         Ok(assignment)
     }
@@ -98,13 +152,14 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let store = self.coordinator.store.clone();
+        let coordinator = self.coordinator.clone();
         let agent = self.agent.name.clone();
         let link = self.link.clone();
         // If this write fails, the agent still counts as offline once it has been silent for 20 s.
         tokio::spawn(async move {
             tracing::info!(agent, "an agent is offline");
-            store.unlink(&agent, &link).await
+            let _turn = coordinator.turns.links.wait().await;
+            coordinator.store.unlink(&agent, &link).await
         });
     }
 }
