@@ -1,6 +1,6 @@
 //! What can go wrong in a call, classified by what the caller should do about it.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regatta_shared::{base::text::Invalid, wire::Wire};
 use sqlx::{error::DatabaseError as _, sqlite::SqliteError};
@@ -39,6 +39,9 @@ pub(crate) enum Error {
     Disk(#[from] std::io::Error),
     #[error("a stored record cannot be read, perhaps because a newer Regatta wrote it: {0}")]
     Unreadable(String),
+    /// One write for many callers failed, and each of them gets its error.
+    #[error("{0}")]
+    Batch(Arc<Error>),
 }
 
 impl Error {
@@ -46,6 +49,7 @@ impl Error {
     pub(crate) fn announce_if_disk_failure(&self) {
         let is_disk_failure = match self {
             Self::Disk(_) => true,
+            Self::Batch(cause) => return cause.announce_if_disk_failure(),
             Self::Database(error) => {
                 sqlite_code(error).is_some_and(|code| SQLITE_DISK_CODES.contains(&code))
             }

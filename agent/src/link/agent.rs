@@ -24,7 +24,8 @@ use super::{config::Config, detect::builds_on_path, idle::IdleClock, inventory::
 use crate::attempt::{self, Attempt, Machine, Spool, StandIn};
 
 const IDLE_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
-/// This interval also sets how soon progress shows and how soon a cancellation arrives.
+/// This interval also sets how soon progress shows and how soon a cancellation arrives. A
+/// coordinator with many busy agents asks for a longer one.
 const BUSY_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// The coordinator answers every heartbeat, so this much silence means that the link is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(20);
@@ -41,6 +42,8 @@ pub struct Agent {
     online: watch::Sender<bool>,
     /// Absent for an agent that waits for work for ever.
     idle: Option<IdleClock>,
+    /// What the coordinator last asked for.
+    busy_interval: Duration,
 }
 
 /// The attempts that are running or being delivered.
@@ -91,6 +94,7 @@ impl Agent {
             current: None,
             online: watch::Sender::new(false),
             idle: None,
+            busy_interval: BUSY_HEARTBEAT_INTERVAL,
         })
     }
 
@@ -232,7 +236,7 @@ impl Agent {
         let soonest = last + BUSY_HEARTBEAT_INTERVAL;
         let latest = last + IDLE_HEARTBEAT_INTERVAL;
         match (&self.current, self.idle.as_ref().and_then(IdleClock::deadline)) {
-            (Some(_), _) => soonest,
+            (Some(_), _) => (last + self.busy_interval).clamp(soonest, latest),
             (None, Some(deadline)) => deadline.clamp(soonest, latest),
             (None, None) => latest,
         }
@@ -291,6 +295,9 @@ impl Agent {
 
     fn handle(&mut self, message: v1::LinkResponse) -> Result<(), Status> {
         match (message.kind, &self.current) {
+            (Some(link_response::Kind::Heartbeat(answer)), _) => {
+                self.busy_interval = Duration::from_millis(answer.busy_interval_ms.into());
+            }
             (Some(link_response::Kind::Cancel(id)), Some(current)) => {
                 for attempt in current.attempts.iter().filter(|attempt| attempt.id == id) {
                     attempt.cancel.cancel();

@@ -45,22 +45,25 @@ impl Link {
                 message = self.inbox.message() => {
                     let Some(message) = message? else { return Ok(()) };
                     let answer = self.session.receive(read_message(message)?).await?;
-                    let Answer::Acknowledged { cancelled } = answer else {
+                    let Answer::Acknowledged { cancelled, busy_interval } = answer else {
                         return Err(Status::unavailable("a newer link has replaced this one"));
                     };
                     // Every message is answered, which is how the agent knows that the link is alive.
                     let has_work = self.session.must_stay().await?;
-                    send(link_response::Kind::Heartbeat(link_response::Heartbeat { has_work })).await?;
+                    let busy_interval_ms = busy_interval.as_millis() as u32;
+                    let heartbeat = link_response::Heartbeat { has_work, busy_interval_ms };
+                    send(link_response::Kind::Heartbeat(heartbeat)).await?;
                     for attempt in cancelled {
                         send(link_response::Kind::Cancel(attempt)).await?;
                     }
                     deadline = Instant::now() + SILENCE;
                 }
                 () = sleep_until(deadline) => return Err(silence_error()),
-                () = self.session.work_queued() => {}
-            }
-            if let Some(assignment) = self.session.assign().await? {
-                send(link_response::Kind::Assignment(assignment.into_wire())).await?;
+                turn = self.session.turn_to_claim() => {
+                    if let Some(assignment) = self.session.assign(turn).await? {
+                        send(link_response::Kind::Assignment(assignment.into_wire())).await?;
+                    }
+                }
             }
         }
     }

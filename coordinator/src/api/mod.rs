@@ -29,6 +29,7 @@ pub mod web;
 
 use std::time::Duration;
 
+use futures_util::{StreamExt as _, TryStreamExt as _, stream::BoxStream};
 use regatta_proto::v1::{
     self, agent_service_server::AgentServiceServer, alert_service_server::AlertServiceServer,
     artifact_service_server::ArtifactServiceServer,
@@ -61,7 +62,7 @@ const MAX_IMPORT_BYTES: usize = 32 << 20;
 const MAX_SPEC_BYTES: usize = 16 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
-type Stream<T> = ReceiverStream<Result<T, Status>>;
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
     let reflection = || {
@@ -107,13 +108,14 @@ fn page_start(token: &str) -> Result<usize, Error> {
     Ok(position as usize)
 }
 
-/// The sending end of a streamed reply.
-struct Outbox<T>(mpsc::Sender<Result<T, Status>>);
+/// The sending end of a streamed reply. A channel sets aside room for 32 messages whatever its
+/// capacity, and every agent has one, so the messages are boxed.
+struct Outbox<T>(mpsc::Sender<Result<Box<T>, Status>>);
 
 impl<T> Outbox<T> {
     /// Fails once the peer has gone, which ends the task that produces the stream.
     async fn send(&self, message: T) -> Result<(), Status> {
-        let sent = self.0.send_timeout(Ok(message), STALL).await;
+        let sent = self.0.send_timeout(Ok(Box::new(message)), STALL).await;
         sent.map_err(|_| Status::cancelled("the peer stopped reading"))
     }
 }
@@ -134,7 +136,7 @@ where
             let _ = sender.send_timeout(Err(status), STALL).await;
         }
     });
-    Ok(Response::new(ReceiverStream::new(receiver)))
+    Ok(Response::new(ReceiverStream::new(receiver).map_ok(|message| *message).boxed()))
 }
 
 /// Reads and checks a client's spec. `version` is the release that made the spec.

@@ -15,7 +15,7 @@ impl From<Error> for Status {
             Error::Refused(_) => Self::permission_denied(message),
             Error::Full(_) => Self::resource_exhausted(message),
             Error::Upstream(_) => Self::failed_precondition(message),
-            Error::Database(_) | Error::Disk(_) => {
+            Error::Database(_) | Error::Disk(_) | Error::Batch(_) => {
                 tracing::error!("{message}");
                 Self::unavailable(message)
             }

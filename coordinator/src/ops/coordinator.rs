@@ -9,7 +9,8 @@ use regatta_shared::{
 
 use super::{
     artifacts::Artifacts, authority::Authority, fleet_settings::FleetSettings,
-    folder::create_folder, links::Links, revocation::Revocations,
+    folder::create_folder, heartbeats::Heartbeats, links::Links, revocation::Revocations,
+    turns::Turns,
 };
 use crate::{random, store::Store};
 
@@ -31,6 +32,8 @@ pub struct Coordinator {
     pub(crate) store: Store,
     pub(crate) artifacts: Artifacts,
     pub(crate) links: Links,
+    pub(super) heartbeats: Heartbeats,
+    pub(super) turns: Arc<Turns>,
     pub(crate) revocations: Revocations,
     /// In local mode, the only agent that runs may use. It reads model files in place.
     pub(crate) local_agent: Option<String>,
@@ -60,9 +63,11 @@ impl Coordinator {
     fn new(home: PathBuf, store: Store, artifacts: Artifacts) -> Self {
         Self {
             home,
+            heartbeats: Heartbeats::new(store.clone()),
             store,
             artifacts,
             links: Links::default(),
+            turns: Arc::default(),
             revocations: Revocations::default(),
             local_agent: None,
             keep_samples: None,

@@ -13,6 +13,7 @@ mod fleet_settings;
 mod folder;
 pub(crate) mod freeze;
 mod gate;
+mod heartbeats;
 mod history;
 mod judge;
 mod links;
@@ -28,6 +29,7 @@ pub(crate) mod schedules;
 mod study;
 mod submit;
 mod sweeps;
+mod turns;
 mod webhook;
 
 pub(crate) use self::{compare::Baselines, ranking::RankingQuery};

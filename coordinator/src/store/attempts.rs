@@ -1,12 +1,9 @@
-//! Attempts that have not ended: locking one, recording its progress, and changing its state.
+//! Attempts that have not ended: locking one, and changing its state.
 
-use regatta_shared::{
-    fleet::agent::Progress,
-    queue::states::{AttemptEvent, AttemptState, TaskEvent},
-};
+use regatta_shared::queue::states::{AttemptEvent, AttemptState, TaskEvent};
 use sqlx::AnyExecutor;
 
-use super::{Columns as _, Store, Tx, json};
+use super::{Columns as _, Store, Tx};
 use crate::error::{Error, Result};
 
 /// An attempt that is running or has lapsed.
@@ -29,21 +26,6 @@ impl Store {
             return Err(Error::Refused("that attempt is another agent's".into()));
         }
         row.text("run").map(Some)
-    }
-
-    /// Records what an attempt is doing. Returns false if the agent should stop the attempt.
-    pub(crate) async fn record_progress(
-        &self,
-        agent: &str,
-        attempt: &str,
-        progress: &Progress,
-    ) -> Result<bool> {
-        let query = self.sql(
-            "UPDATE attempts SET progress = $3
-             WHERE id = $1 AND agent = $2 AND state IN ('running', 'lapsed')",
-        );
-        let query = query.bind(attempt).bind(agent).bind(json(progress)?);
-        Ok(query.execute(&self.pool).await?.rows_affected() == 1)
     }
 
     /// Locks the attempt's run. Returns `None` if the attempt has ended or belongs to another agent.

@@ -1,4 +1,4 @@
-//! Holds parsed copies of JSON columns that never change, so that each claim need not parse them.
+//! Holds parsed copies of JSON columns that never change, so that each call need not parse them.
 
 use std::{
     collections::HashMap,
@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Result;
 
-/// The cache is emptied when the JSON behind its values would exceed this size. A spec arrives in a
-/// message of at most 4 MiB, and is usually a few kilobytes.
-const MAX_JSON_BYTES: usize = 32 << 20;
+/// The cache is emptied when the JSON behind its values would exceed this size. That is room for
+/// the results of the largest ranking, at 6 KB each.
+const MAX_JSON_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(super) struct JsonCache<K, V>(Arc<Mutex<Entries<K, V>>>);
@@ -33,15 +33,20 @@ impl<K: Eq + Hash, V: DeserializeOwned> JsonCache<K, V> {
 
     /// Parses `json`, caches the value and returns it.
     pub(super) fn insert(&self, key: K, json: &str) -> Result<Arc<V>> {
-        let value = Arc::new(serde_json::from_str(json)?);
+        Ok(self.insert_parsed(key, serde_json::from_str(json)?, json.len()))
+    }
+
+    /// Caches a value that was parsed from this many bytes, and returns it.
+    pub(super) fn insert_parsed(&self, key: K, value: V, json_bytes: usize) -> Arc<V> {
+        let value = Arc::new(value);
         let mut entries = self.entries();
-        if entries.json_bytes + json.len() > MAX_JSON_BYTES {
+        if entries.json_bytes + json_bytes > MAX_JSON_BYTES {
             entries.values.clear();
             entries.json_bytes = 0;
         }
         entries.values.insert(key, Arc::clone(&value));
-        entries.json_bytes += json.len();
-        Ok(value)
+        entries.json_bytes += json_bytes;
+        value
     }
 
     fn entries(&self) -> MutexGuard<'_, Entries<K, V>> {

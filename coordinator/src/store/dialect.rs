@@ -27,6 +27,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("housekeeping", include_str!("../../migrations/0012_housekeeping.sql")),
     ("job names", include_str!("../../migrations/0013_job_names.sql")),
     ("views", include_str!("../../migrations/0014_views.sql")),
+    ("standings", include_str!("../../migrations/0015_standings.sql")),
     ("overview", include_str!("../../migrations/0017_overview.sql")),
 ];
 /// In a migration that is written once for each database, this line ends the part for PostgreSQL.
@@ -41,9 +42,12 @@ pub(super) enum Dialect {
 }
 
 impl Dialect {
+    /// As a subquery, PostgreSQL reads its clock once and not for each row, and can seek to it.
     pub(super) fn now(self) -> &'static str {
         match self {
-            Self::Postgres => "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)",
+            Self::Postgres => {
+                "(SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT))"
+            }
             Self::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
         }
     }
@@ -68,6 +72,36 @@ impl Dialect {
     pub(super) fn lock_standings(self) -> Option<&'static str> {
         matches!(self, Self::Postgres)
             .then_some("SELECT 1 FROM pg_advisory_xact_lock(hashtext('regatta standings'))")
+    }
+
+    /// Tests whether a value is in `parameter`, a JSON array of texts. Unlike a join, this leaves
+    /// the planner no choice but to look each text up.
+    pub(super) fn is_in(self, parameter: &str) -> String {
+        match self {
+            Self::Postgres => {
+                format!("= ANY (ARRAY(SELECT json_array_elements_text(CAST({parameter} AS json))))")
+            }
+            Self::Sqlite => format!("IN (SELECT value FROM json_each({parameter}))"),
+        }
+    }
+
+    /// Stores the progress of open attempts. `$1` is a JSON object with a text for each id. It skips
+    /// an attempt that a transaction is ending, since a wait would hold up every agent's heartbeat.
+    pub(super) fn store_progress(self) -> &'static str {
+        match self {
+            Self::Postgres => {
+                "UPDATE attempts SET progress = (SELECT CAST($1 AS jsonb)) ->> id
+                 WHERE id = ANY (ARRAY(
+                    SELECT id FROM attempts
+                    WHERE id = ANY (ARRAY(SELECT json_object_keys(CAST($1 AS json))))
+                        AND (state || '') IN ('running', 'lapsed')
+                    FOR NO KEY UPDATE SKIP LOCKED))"
+            }
+            Self::Sqlite => {
+                "UPDATE attempts SET progress = batch.value FROM json_each($1) AS batch
+                 WHERE attempts.id = batch.key AND (state || '') IN ('running', 'lapsed')"
+            }
+        }
     }
 
     pub(super) fn notify(self) -> Option<&'static str> {

@@ -19,8 +19,15 @@ impl Store {
     pub(crate) async fn release(&self, agent: &str) -> Result<()> {
         let query =
             self.sql("SELECT id FROM attempts WHERE agent = $1 AND state IN ('running', 'lapsed')");
-        for row in query.bind(agent).fetch_all(&self.pool).await? {
-            if let Some((mut tx, attempt)) = self.lock_attempt(agent, &row.text("id")?).await? {
+        let rows = query.bind(agent).fetch_all(&self.pool).await?;
+        let attempts = rows.iter().map(|row| row.text("id")).collect::<Result<Vec<_>>>()?;
+        self.release_attempts(agent, &attempts).await
+    }
+
+    /// Does what [`release`](Self::release) does, to these attempts only.
+    pub(crate) async fn release_attempts(&self, agent: &str, attempts: &[String]) -> Result<()> {
+        for id in attempts {
+            if let Some((mut tx, attempt)) = self.lock_attempt(agent, id).await? {
                 self.lose_attempt(&mut tx, &attempt).await?;
                 self.commit_work(tx, &attempt.run).await?;
             }

@@ -29,6 +29,7 @@ mod findings;
 mod firing;
 mod first_standing;
 mod gauges;
+mod heartbeats;
 mod imports;
 mod job_names;
 mod jobs;
@@ -69,6 +70,7 @@ use regatta_shared::{
         states::{Event, Transition},
         task::Prepared,
     },
+    results::result::JobResult,
     spec::run::RunSpec,
 };
 use sqlx::{Any, AnyPool, AssertSqlSafe, Transaction, any::AnyArguments};
@@ -81,6 +83,7 @@ pub(crate) use self::{
     archive::{Restore, Restored},
     findings::{EndedRun, Findings},
     firing::{Decision, ScheduledRun},
+    heartbeats::{Heartbeat, HeartbeatReply},
     looks::Next,
     schedules::StoredSchedule,
     studies::{DueStudy, Effects, ReadyRun},
@@ -106,6 +109,8 @@ pub(crate) struct Store {
     specs: JsonCache<String, RunSpec>,
     /// The outputs of finished preparations, by run and task.
     prepared: JsonCache<(String, i64), Prepared>,
+    /// The results of standings, by revision.
+    standing_results: JsonCache<String, JobResult>,
     /// Holds the copy that a read-only store reads, if it needs one.
     _copy: Option<Arc<TempDir>>,
 }
@@ -128,9 +133,15 @@ impl Store {
     }
 
     fn new(pool: AnyPool, dialect: Dialect, notifications: Notifications) -> Self {
-        let specs = JsonCache::new();
-        let prepared = JsonCache::new();
-        Self { pool, dialect, notifications, specs, prepared, _copy: None }
+        Self {
+            pool,
+            dialect,
+            notifications,
+            specs: JsonCache::new(),
+            prepared: JsonCache::new(),
+            standing_results: JsonCache::new(),
+            _copy: None,
+        }
     }
 
     /// Yields the id of each run that may have new work for an idle agent. It can miss a run.
@@ -141,6 +152,18 @@ impl Store {
     /// Builds a query in which `{now}` is the database's clock.
     fn sql(&self, text: &'static str) -> Query {
         self.with_clock(text)
+    }
+
+    /// Builds a query in which `{in $1}` tests whether a value is in `$1`, a JSON array of texts. So
+    /// one prepared statement serves lists of any length.
+    fn with_lists(&self, text: &'static str) -> Query {
+        let mut text = text.to_owned();
+        while let Some((before, rest)) = text.split_once("{in ")
+            && let Some((parameter, after)) = rest.split_once('}')
+        {
+            text = format!("{before}{}{after}", self.dialect.is_in(parameter));
+        }
+        self.with_clock(&text)
     }
 
     /// Builds an `UPDATE` that applies `event` to tasks or attempts. In its text, `{next}` is the new

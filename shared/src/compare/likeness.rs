@@ -197,9 +197,10 @@ fn work_mismatch(a: &JobResult, b: &JobResult, metric: Metric) -> Option<String>
     let mismatch = |what: &str, tolerance: f64, amount: fn(&JobResult) -> Option<f64>| {
         let a = amount(a)?;
         let b = amount(b)?;
-        let limit = percent(tolerance);
-        ((a - b).abs() > tolerance * a.max(b))
-            .then(|| format!("{what} differ by more than {limit}: {} and {}", figure(a), figure(b)))
+        ((a - b).abs() > tolerance * a.max(b)).then(|| {
+            let limit = percent(tolerance);
+            format!("{what} differ by more than {limit}: {} and {}", figure(a), figure(b))
+        })
     };
     let mut reasons = Vec::new();
     // How often another tool repeated a request does not change a per-request figure.

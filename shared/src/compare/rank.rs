@@ -3,7 +3,10 @@
 use super::{Comparison, Verdict, likeness};
 use crate::{
     base::text::percent,
-    results::{metrics::Metric, result::JobResult},
+    results::{
+        metrics::Metric,
+        result::{JobResult, RoundFigures},
+    },
 };
 
 /// A result may fail this much more of its requests than the most reliable result, and keep a rank.
@@ -46,11 +49,28 @@ impl Rules {
             };
             sorted.iter().filter(is_peer).count()
         };
+        let merit = |result: &JobResult| {
+            (!self.fails_too_often(result), peers(result), result.disturbance().is_none())
+        };
+        // Counting peers is most of a large ranking's cost, and usually the best result has them all.
+        let best = *sorted.first()?;
+        if merit(best) == (true, sorted.len(), true) {
+            return Some(best);
+        }
         let candidates = sorted.iter().copied().take(MAX_BASELINE_CANDIDATES);
         // `max_by_key` returns the last of equal items, so the best result must come last.
-        candidates.rev().max_by_key(|result| {
-            (!self.fails_too_often(result), peers(result), result.disturbance().is_none())
-        })
+        candidates.rev().max_by_key(|result| merit(result))
+    }
+
+    /// If false, the result has the same place and rank with its comparison as without it.
+    pub fn needs_comparison(&self, baseline: &JobResult, result: &JobResult) -> bool {
+        let is_positive = |round: &RoundFigures| round.values.get(&self.metric) > Some(&0.0);
+        let is_whole = |side: &JobResult| {
+            !likeness::has_gaps(side)
+                && !side.by_round.is_empty()
+                && side.by_round.iter().all(is_positive)
+        };
+        self.metric == Metric::Accuracy || !is_whole(baseline) || !is_whole(result)
     }
 
     /// Like [`Self::sort`], but a result that completed other requests than the baseline is placed

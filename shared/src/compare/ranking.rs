@@ -1,6 +1,6 @@
 //! Ranks the results of one workload, and says what differs between them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use serde::Serialize;
 
@@ -80,26 +80,41 @@ impl Ranking {
     /// The places have no load curves yet. `prices` replace those that the results have.
     pub fn new(
         baseline: &JobResult,
+        entrants: Vec<Entrant>,
+        rules: &Rules,
+        prices: &Prices,
+    ) -> Self {
+        Self::page(baseline, entrants, rules, prices, 0..usize::MAX)
+    }
+
+    /// Like [`Self::new`], with only the places at the positions in `page`, counted from 0.
+    pub fn page(
+        baseline: &JobResult,
         mut entrants: Vec<Entrant>,
         rules: &Rules,
         prices: &Prices,
+        page: Range<usize>,
     ) -> Self {
         rules.sort_entrants(baseline, &mut entrants);
         let mut differences = Vec::new();
         let mut places = Vec::new();
         let mut ranks = 1..;
         let results = Vec::from_iter(entrants.iter().map(|entrant| entrant.result));
-        for (entrant, distinction) in entrants.into_iter().zip(distinctions(&results)) {
+        let distinguished = entrants.into_iter().zip(distinctions(&results));
+        for (position, (entrant, distinction)) in distinguished.enumerate() {
             let no_rank_reason = rules.why_no_rank(baseline, &entrant);
+            let rank = if no_rank_reason.is_none() { ranks.next() } else { None };
             let Entrant { result, comparison } = entrant;
             for difference in likeness::differences(baseline, result) {
                 if !differences.contains(&difference) {
                     differences.push(difference);
                 }
             }
-            let price = prices.of(Host::of(result)).or(result.price_per_hour);
-            places.push(Place {
-                rank: if no_rank_reason.is_none() { ranks.next() } else { None },
+            if !page.contains(&position) {
+                continue;
+            }
+            let mut place = Place {
+                rank,
                 side: Side::of(result),
                 hardware: result.machine(),
                 version: result.version().map(str::to_owned),
@@ -109,15 +124,17 @@ impl Ranking {
                 sources: result.sources.clone(),
                 warnings: result.warnings.clone(),
                 comparison,
-                cost: price.and_then(|price| result.cost(price)),
+                cost: None,
                 curve: Vec::new(),
                 requests: result.requests.clone(),
                 no_rank_reason,
                 distinction,
                 quantization: result.quantization.clone(),
                 price_target: Host::of(result).target(result.device.is_pinned()).to_string(),
-                price_per_hour: price,
-            });
+                price_per_hour: None,
+            };
+            place.set_price(result, prices);
+            places.push(place);
         }
         let only_hardware_differs =
             differences.iter().all(|name| HARDWARE_DIFFERENCES.contains(&name.as_str()));
@@ -127,10 +144,18 @@ impl Ranking {
             metric: rules.metric,
             whole_stacks: !only_hardware_differs,
             differences,
-            total: places.len() as u32,
+            total: results.len() as u32,
             places,
             shape: baseline.shape(),
         }
+    }
+}
+
+impl Place {
+    /// Gives the place its result's price and cost. `prices` replace the one that the result has.
+    pub fn set_price(&mut self, result: &JobResult, prices: &Prices) {
+        self.price_per_hour = prices.of(Host::of(result)).or(result.price_per_hour);
+        self.cost = self.price_per_hour.and_then(|price| result.cost(price));
     }
 }
 
@@ -198,6 +223,36 @@ mod tests {
         }
         // 11 tokens in 0.6 s, at a price of 0.001 per second.
         assert_near(rank(&results, Metric::Decode).places[1].cost, 1e3 * 0.6 / 11.0, 1e-6);
+    }
+
+    #[test]
+    fn a_page_that_skips_needless_comparisons_has_the_ranks_of_the_whole() {
+        let mut results = [
+            decoding("r-1", &[10.0, 11.0], |_| ()),
+            decoding("r-2", &[20.0, 21.0], |_| ()),
+            decoding("r-3", &[30.0, 31.0], |_| ()),
+            decoding("r-4", &[40.0, 41.0], |sample| sample.cached_tokens = Some(90)),
+            decoding("r-5", &[50.0, 51.0], |_| ()),
+        ];
+        results[2].by_round[0].values.remove(&Metric::Decode);
+        let baseline = &results[0];
+        let options = Options::new(Some(Metric::Decode), None).unwrap();
+        let rules = Rules::new(&Vec::from_iter(&results), Metric::Decode);
+        let entrant = |result| {
+            let is_needed = rules.needs_comparison(baseline, result);
+            Entrant {
+                result,
+                comparison: is_needed.then(|| judge_whole(baseline, result, options)),
+            }
+        };
+        let entrants = Vec::from_iter(results.iter().map(entrant));
+        assert_eq!(entrants.iter().filter(|entrant| entrant.comparison.is_some()).count(), 1);
+
+        let page = Ranking::page(baseline, entrants, &rules, &Prices::default(), 1..4);
+        let ranks = |places: &[Place]| Vec::from_iter(places.iter().map(|place| place.rank));
+        assert_eq!(ranks(&page.places), [None, None, Some(2)]);
+        assert_eq!(ranks(&page.places), ranks(&rank(&results, Metric::Decode).places[1..4]));
+        assert_eq!(page.total, 5);
     }
 
     #[test]

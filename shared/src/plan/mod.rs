@@ -105,7 +105,7 @@ impl Plan {
         let cases = models.len() * engines.len() * workloads.len();
         if cases > limits::CASES {
             return Err(PlanError::of_file(format!(
-                "the plan has {cases} cases and a run holds at most {} jobs; sweep less",
+                "the plan has {cases} cases and a run holds at most {}; sweep less",
                 limits::CASES
             )));
         }

@@ -11,7 +11,7 @@ use regatta_shared::{
     spec::{model::Weights, run::RunSpec},
 };
 
-use super::Store;
+use super::{Heartbeat, HeartbeatReply, Store};
 use crate::error::Error;
 
 macro_rules! on_both {
@@ -34,11 +34,13 @@ macro_rules! on_both {
 }
 
 mod faults;
+mod heartbeats;
 mod housekeeping;
 mod queue;
 mod records;
 mod rounds;
 mod schedules;
+mod standings;
 
 async fn submit(store: &Store, spec: &RunSpec, names: &[&str]) -> String {
     let agents: Vec<_> = names.iter().map(|name| fixtures::agent(name)).collect();
@@ -89,7 +91,13 @@ fn two_samples() -> [Sample; 2] {
 
 /// Whether a heartbeat of agent `a` would leave the attempt running.
 async fn may_continue(store: &Store, attempt: &str) -> bool {
-    store.record_progress("a", attempt, &Progress::default()).await.unwrap()
+    let progress = [(attempt.to_owned(), Progress::default())].into();
+    let heartbeat = Heartbeat { progress, ..heartbeat("a", "link") };
+    store.record_heartbeats(&[heartbeat]).await.unwrap()[0].cancelled.is_empty()
+}
+
+fn heartbeat(agent: &str, link: &str) -> Heartbeat {
+    Heartbeat { agent: agent.into(), link: link.into(), ..Heartbeat::default() }
 }
 
 /// Each job's status and the number of its rounds.

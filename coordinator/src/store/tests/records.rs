@@ -98,7 +98,7 @@ async fn a_name_belongs_to_one_process_at_a_time(store: Store) {
     assert!(matches!(store.register(&agent, "second", "2").await, Err(Error::Taken(_))));
     store.register(&agent, "first", "3").await.unwrap();
     store.unlink("a", "1").await.unwrap();
-    assert!(!store.mark_seen(&fixtures::agent("a"), "1", false).await.unwrap());
+    assert!(!store.record_heartbeats(&[heartbeat("a", "1")]).await.unwrap()[0].is_linked);
     assert!(
         store.agents("", "", 9).await.unwrap()[0].online,
         "the old link does not take the new one down"
