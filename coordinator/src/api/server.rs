@@ -97,11 +97,22 @@ impl Coordinator {
 
     /// Serves the same services within this process, over each stream that is sent to it.
     pub fn serve_locally(mut self, agent: &str) -> anyhow::Result<mpsc::Sender<DuplexStream>> {
+        let streams = self.serve_local_agent(agent)?;
         self.local_agent = Some(agent.to_owned());
+        tokio::spawn(async move { background::run(&self).await });
+        Ok(streams)
+    }
+
+    /// Serves one more agent of this process, until the sender is dropped. It starts no background
+    /// loop, so [`serve_locally`](Self::serve_locally) must be called too.
+    pub fn serve_local_agent(&self, agent: &str) -> anyhow::Result<mpsc::Sender<DuplexStream>> {
+        let mut coordinator = self.clone();
+        coordinator.local_agent = Some(agent.to_owned());
         let (streams, incoming) = mpsc::channel(4);
         let incoming = ReceiverStream::new(incoming).map(Ok::<_, std::io::Error>);
-        tokio::spawn(Server::builder().add_routes(routes(&self)?).serve_with_incoming(incoming));
-        tokio::spawn(async move { background::run(&self).await });
+        tokio::spawn(
+            Server::builder().add_routes(routes(&coordinator)?).serve_with_incoming(incoming),
+        );
         Ok(streams)
     }
 }
