@@ -7,6 +7,8 @@
 #[expect(dead_code, reason = "only the scale benchmark times single rounds")]
 #[path = "../scale/agent.rs"]
 mod agent;
+#[path = "../scale/cpu.rs"]
+mod cpu;
 #[expect(dead_code, reason = "only the scale benchmark times single rounds")]
 #[path = "../scale/lab.rs"]
 mod lab;
@@ -14,7 +16,6 @@ mod lab;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use regatta_host::Census;
 use regatta_proto::v1::{self, run_service_client::RunServiceClient};
 use regatta_shared::{
     queue::run_state::RunState,
@@ -24,7 +25,7 @@ use regatta_shared::{
 };
 use regatta_testkit::Postgres;
 
-use crate::lab::Lab;
+use crate::{cpu::CpuClock, lab::Lab};
 
 const MAX_RATIO: f64 = 15.0;
 /// Ends a run that would take hours. The largest run takes about a minute on a release build.
@@ -38,7 +39,7 @@ struct Size {
 }
 
 /// What grows, a size, and that size with ten times as much. The larger sizes have the most rounds
-/// and the most jobs that a plan may have.
+/// and the most cases that a plan may have.
 const CASES: [(&str, Size, Size); 3] = [
     (
         "10 to 100 rounds",
@@ -114,23 +115,4 @@ async fn run(lab: &Lab, Size { jobs, rounds, requests }: Size) -> anyhow::Result
     }
     ensure!(succeeded == jobs, "only {succeeded} of {jobs} jobs succeeded");
     Ok(())
-}
-
-/// Measures the user and system time of a process and its children.
-struct CpuClock {
-    census: Census,
-    process: u32,
-}
-
-impl CpuClock {
-    fn start(process: u32) -> Self {
-        let mut census = Census::default();
-        census.count(&[process], &[]);
-        Self { census, process }
-    }
-
-    fn seconds(mut self) -> f64 {
-        self.census.scan_next();
-        self.census.count(&[self.process], &[]).engine_seconds
-    }
 }
