@@ -17,6 +17,7 @@ const SERVICES: &[&str] = &[
     "regatta/v1/price_service.proto",
     "regatta/v1/run_service.proto",
     "regatta/v1/schedule_service.proto",
+    "regatta/v1/share_service.proto",
     "regatta/v1/alert_service.proto",
     "regatta/v1/study_service.proto",
 ];

@@ -11,6 +11,7 @@ use crate::{
         report::RoundReport,
         result::JobResult,
         sample::{Sample, TokenSource},
+        share::ShareReport,
         status::Status,
         tally::Tally,
     },
@@ -138,7 +139,14 @@ pub fn spec() -> RunSpec {
         spread: false,
         auto_rounds: None,
         remeasure: 0,
+        share_load: false,
     }
+}
+
+/// A run whose agents share the load on the server at `url`.
+pub fn shared_spec(url: &str) -> RunSpec {
+    let launch = Launch::Existing { url: url.into(), api_key_env: None };
+    RunSpec { engines: vec![Engine::new("openai", launch)], share_load: true, ..spec() }
 }
 
 /// A completed request with a prompt of 100 tokens. Times are seconds.
@@ -160,6 +168,18 @@ pub fn sample(sent: f64, first_token: f64, last_token: f64, output_tokens: u32) 
 
 pub fn report(samples: u32) -> RoundReport {
     RoundReport { input_digest: Digest::of("input"), samples, ..RoundReport::default() }
+}
+
+/// One agent's report of a shared round of 10 s. Its clock was right to within 2 ms.
+pub fn share_report(agent: &str, samples: u32) -> RoundReport {
+    let share = ShareReport {
+        agent: agent.into(),
+        requests: samples.into(),
+        duration_s: 10.0,
+        clock_error_ms: 2.0,
+        ..ShareReport::default()
+    };
+    RoundReport { shares: vec![share], ..report(samples) }
 }
 
 /// The result of a job that succeeded with these rounds.

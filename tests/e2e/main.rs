@@ -80,6 +80,7 @@ mod security;
 mod servers;
 mod settings;
 mod sglang;
+mod shared_load;
 mod shipped;
 mod source_builds;
 mod storage;

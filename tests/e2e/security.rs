@@ -13,7 +13,7 @@ use crate::{
 /// method that is not for `key` alone.
 const ALLOWED: &[(&str, &str)] = &[
     ("agent", "Enrol"),
-    ("key", "Link UploadSamples FinishAttempt RelayFile"),
+    ("key", "Link UploadSamples FinishAttempt RelayFile ReadClock ReachBarrier"),
     ("submit key", "HasArtifact UploadArtifact DownloadArtifact"),
     ("submit", "SubmitRun CancelRun RetryRun RepeatRun VoidResults StartTuning SetBaselines"),
     ("submit", "ImportResults BeginPublication EndPublication FreezePlan"),

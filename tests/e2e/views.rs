@@ -39,13 +39,13 @@ const COLUMNS: [(&str, &str); 16] = [
     ("cost_per_million_tokens", "/cost_per_million_tokens"),
 ];
 
-enum Database<'a> {
+pub(crate) enum Database<'a> {
     Postgres(&'a Postgres),
     Sqlite(PathBuf),
 }
 
 impl Database<'_> {
-    fn rows(&self, query: &str) -> Vec<Value> {
+    pub(crate) fn rows(&self, query: &str) -> Vec<Value> {
         let output = match self {
             Self::Postgres(server) => {
                 server.psql().arg(format!("SELECT json_agg(found) FROM ({query}) found")).output()

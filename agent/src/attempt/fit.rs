@@ -218,6 +218,7 @@ mod tests {
             canary: None,
             canary_input: None,
             warnings: Vec::new(),
+            share: None,
         };
         let bytes = |kind: &str| {
             let need = Need::of(&round, engines::adapter(kind).unwrap().kind()).unwrap();

@@ -1,6 +1,7 @@
 //! Runs one attempt at a task, from locking the machine to reporting the outcome.
 
 mod canary;
+mod clock;
 mod driver;
 mod engine_metrics;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod group;
 mod guard;
 mod machine;
 mod native;
+mod partners;
 mod report;
 mod round;
 mod spool;
@@ -197,7 +199,7 @@ async fn run_task(
         Task::Preparation(preparation) => {
             prompts::prepare(provisioner, &machine.client, preparation).await.map(Outcome::Prepared)
         }
-        Task::Round(round) => round::run(provisioner, barrier, spool, round).await,
+        Task::Round(round) => round::run(provisioner, barrier, &machine.client, spool, round).await,
     };
     // If the watchdog stopped the engine, any other error is only a consequence.
     match workspace.monitor.stop_reason() {

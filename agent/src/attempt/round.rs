@@ -1,13 +1,11 @@
 //! Runs one round: starts the engine, checks its answers, warms it up, and measures it.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::{Context as _, anyhow};
+use regatta_client::AgentClient;
 use regatta_host::Host;
-use regatta_load::Exchange;
+use regatta_load::{Exchange, Pace};
 use regatta_shared::{
     base::{
         text,
@@ -25,7 +23,9 @@ use super::{
     engine_metrics::Scraper,
     fit::Need,
     group::BarrierGuard,
-    guard, native, report,
+    guard, native,
+    partners::{Partners, SentRequests},
+    report,
     spool::Spool,
 };
 use crate::{
@@ -43,6 +43,7 @@ const MAX_REPLY_CHARS: usize = 2_000;
 pub(super) async fn run(
     provisioner: Provisioner<'_>,
     barrier: BarrierGuard,
+    client: &AgentClient,
     spool: &Spool,
     round: &Round,
 ) -> anyhow::Result<Outcome> {
@@ -72,6 +73,7 @@ pub(super) async fn run(
     let context =
         RoundContext { workspace, policy, round, adapter, program: program.as_ref(), spool };
     context.check_build_unchanged().await?;
+    let partners = Partners::join(client, spool.attempt(), round, &workspace.progress).await?;
     if let Some(reason) = guard::wait_for_machine(workspace, round, need).await {
         return Ok(Outcome::Skipped(reason));
     }
@@ -79,7 +81,7 @@ pub(super) async fn run(
     let outcome = if round.workload.info().uses_engine_tool() {
         context.measure_with_tool(barrier).await
     } else {
-        context.measure_server(barrier).await
+        context.measure_server(barrier, partners).await
     };
     // A rebuild can also be the reason that an engine died, so this error comes first.
     context.check_build_unchanged().await?;
@@ -98,7 +100,11 @@ struct RoundContext<'a> {
 }
 
 impl RoundContext<'_> {
-    async fn measure_server(&self, barrier: BarrierGuard) -> anyhow::Result<Outcome> {
+    async fn measure_server(
+        &self,
+        barrier: BarrierGuard,
+        mut partners: Partners<'_>,
+    ) -> anyhow::Result<Outcome> {
         let Self { workspace, round, .. } = *self;
         let workload = &round.workload;
         let mut source = Source::of_round(workspace, round).await?;
@@ -121,22 +127,25 @@ impl RoundContext<'_> {
         let mut scraper = Scraper::find(driver.target(), software).await;
         // The wait comes before the warm-up, because a GPU that has been idle is slow at first.
         let neighbours = barrier.wait(self.name()).await;
-        warnings.extend(driver.warm_up(&mut source, workload).await?);
-        warnings.extend(driver.prime(&source, workload, engines::slots(round).count as u32).await?);
+        let own_load = round.own_load();
+        warnings.extend(driver.warm_up(&mut source, &own_load).await?);
+        partners.wait_until_warm().await?;
+        if round.is_on_first_agent() {
+            let slots = engines::slots(round).count as u32;
+            warnings.extend(driver.prime(&source, workload, slots).await?);
+        }
         warnings.extend(driver.target().sampling_warning(workload.into()));
 
         workspace.progress.counting("measuring", workload.requests.into());
         let mut shown_replies = BTreeMap::new();
-        let mut first_sent_ns = u64::MAX;
-        let mut last_ended_ns = 0;
+        let mut sent = SentRequests::default();
         let mut to_sample = |exchange: Exchange| {
             let answer = answers.get(exchange.sample.request as usize).and_then(Option::as_ref);
             let answer = answer.filter(|_| exchange.sample.error_kind.is_none());
             let grade = answer.map(|answer| answer.grade(reply_of(&exchange)));
             let Exchange { mut sample, text, counters, .. } = exchange;
             sample.grade = grade;
-            first_sent_ns = first_sent_ns.min(sample.sent_ns.unwrap_or(u64::MAX));
-            last_ended_ns = sample.ended_ns.max(last_ended_ns);
+            sent.add(&sample);
             if sample.request < MAX_REPLIES_SHOWN {
                 shown_replies
                     .insert(sample.request, (text::shorten(&text, MAX_REPLY_CHARS), counters));
@@ -145,16 +154,23 @@ impl RoundContext<'_> {
         };
         let deliver =
             |ended: Vec<_>| self.spool.add(ended.into_iter().map(&mut to_sample).collect());
+        let pace = Pace::from(&own_load);
         driver.choose_cores().await;
-        self.spool.hold_uploads(driver.needs_all_cores(workload.into()));
+        self.spool.hold_uploads(driver.needs_all_cores(pace));
         scraper.begin().await;
         let period = workspace.monitor.begin_period().await;
-        let measure = driver.drive(&source, workload.into(), Batch::Measured, deliver);
-        let Sent { summary, input_digest, excerpts } = scraper.during(measure).await?;
+        let start = async { Ok(partners.agree_on_start().await?.map(Instant::from)) };
+        let measure = driver.drive_from(&source, pace, Batch::Measured, start, deliver);
+        // Polls from many agents would be a load of their own, so partners read only the totals.
+        let Sent { summary, input_digest, excerpts } = if round.is_on_first_agent() {
+            scraper.during(measure).await?
+        } else {
+            let outcome = measure.await;
+            scraper.during(std::future::ready(outcome)).await?
+        };
         let conditions = workspace.monitor.end_period(period).await;
         self.spool.hold_uploads(false);
-        let measured = (first_sent_ns <= last_ended_ns)
-            .then(|| (Duration::from_nanos(first_sent_ns), Duration::from_nanos(last_ended_ns)));
+        let measured = sent.window();
         let window = Window { origin: summary.start.unwrap_or_else(Instant::now), measured };
 
         let reply = |(request, prompt)| {
@@ -172,6 +188,7 @@ impl RoundContext<'_> {
             replies: (0..).zip(excerpts).filter_map(reply).collect(),
             canary_passed: canary.passed,
             warnings,
+            shares: partners.report(&sent, summary.busy).await,
             ..RoundReport::default()
         };
         let mut report =

@@ -9,6 +9,7 @@ use regatta_shared::{
         digest::{Digest, Hasher},
         text,
     },
+    queue::share::Share,
     spec::workload::{Cache, History, Workload},
 };
 
@@ -42,6 +43,8 @@ pub(super) struct Writer<'a> {
     pub(super) salt: u64,
     /// The tokens that the server adds to a generated prompt.
     pub(super) overhead: i32,
+    /// Other agents' requests get no body. They still count for the digest and the ideal cache.
+    pub(super) share: Option<Share>,
     /// Hashes the prompts without their markers, which differ from round to round by design.
     hasher: Hasher,
     /// The text of the chats so far, where their tokens are unknown.
@@ -64,6 +67,7 @@ impl<'a> Writer<'a> {
             params,
             salt: 0,
             overhead: 0,
+            share: None,
             hasher: Hasher::default(),
             ideal_cache: PrefixTree::new(),
             previous_prompt_bytes: 0,
@@ -100,6 +104,15 @@ impl<'a> Writer<'a> {
             }
         }
         self.previous_prompt_bytes = request.prompt_bytes;
+        if draft.turn == 1 {
+            self.script.end_session()?;
+        }
+        if let Some((share, workload)) = self.share.zip(self.workload)
+            && !share.sends(draft.session, workload)
+        {
+            self.script.skip();
+            return Ok(());
+        }
 
         let params = GenerationParams { output_tokens: draft.output_tokens, ..self.params };
         let salt = || format!("{:x}-{}", self.salt, draft.group);
@@ -113,9 +126,6 @@ impl<'a> Writer<'a> {
                 .map_or(0, |start| start + marker.len()),
             recorded_reply: (draft.live.count > 0).then_some(draft.live.recorded.as_str()),
         };
-        if draft.turn == 1 {
-            self.script.end_session()?;
-        }
         self.script.add(draft.timing, request, body)
     }
 

@@ -7,7 +7,10 @@ use std::{
 
 use regatta_shared::{
     base::{digest::Digest, warning::Warning},
-    queue::task::{Input, Round},
+    queue::{
+        share::Share,
+        task::{Input, Round},
+    },
     spec::{canary::Case, grade::Answer},
 };
 
@@ -37,6 +40,8 @@ pub(crate) struct Source {
     canary_input: Option<(PathBuf, Digest)>,
     /// Makes this round's `cache_salt` values unlike those of any other.
     salt: u64,
+    /// Absent unless other agents send a part of the measured requests.
+    share: Option<Share>,
     /// The tokens that the server was seen to add to a generated prompt.
     pub(crate) overhead: i32,
 }
@@ -63,7 +68,9 @@ impl Source {
             input: fetch_input(workspace, input).await?,
             cases: round.canary.iter().flat_map(|canary| canary.cases.clone()).collect(),
             canary_input: fetch_input(workspace, round.canary_input.as_ref()).await?,
-            salt: new_salt()?,
+            // Agents that share a load must share the server's cache too, as one agent's requests do.
+            salt: if round.share.is_some() { round.marker_seed } else { new_salt()? },
+            share: round.share,
             overhead: 0,
         })
     }
@@ -116,6 +123,9 @@ impl Source {
         // A repeat of a question must not be answered from a cache either.
         writer.salt = if is_case { new_salt()? } else { *salt };
         writer.overhead = *overhead;
+        writer.share = self.share.filter(|_| matches!(batch, Batch::Measured));
+        // A share keeps the times that its sessions have in the whole load.
+        let mut schedule = writer.share.and(workload.arrival.schedule(workload.seed));
         let before_primer = drafts.count(Phase::Warmups) as usize;
         let (skipped, passes) = match batch {
             Batch::Case(position) => (position, 1),
@@ -127,7 +137,11 @@ impl Source {
             let lines = input.map(|(path, _)| read_input(path)).transpose()?;
             let mut lines = lines.map(|lines| lines.skip(skipped));
             for draft in self.drafts_of(batch)? {
-                writer.add(draft?, lines.as_mut().map(next_prompt).transpose()?)?;
+                let mut draft = draft?;
+                if draft.turn == 1 {
+                    draft.timing.start = draft.timing.start.or_else(|| schedule.as_mut()?.next());
+                }
+                writer.add(draft, lines.as_mut().map(next_prompt).transpose()?)?;
             }
         }
         let written = writer.finish()?;
@@ -226,6 +240,7 @@ mod tests {
             cases: Vec::new(),
             canary_input: None,
             salt: 0,
+            share: None,
             overhead: 0,
         };
         let written = source.write(&Target::bare_chat(), Batch::Measured, folder.path())?;

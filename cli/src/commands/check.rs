@@ -71,8 +71,9 @@ fn draw(spec: &RunSpec, preview: &Preview, notices: &[String]) -> String {
     let mut skip_reasons = Vec::new();
     table.row(["agent", "model", "engine", "workload", "build"]);
     for job in &preview.jobs {
+        let agents = [std::slice::from_ref(&job.agent), &job.partners].concat().join("+");
         table.row([
-            &place(&job.agent, &job.device),
+            &place(&agents, &job.device),
             &job.model,
             &job.engine_label,
             &job.workload,

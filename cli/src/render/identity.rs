@@ -11,7 +11,7 @@ use regatta_shared::{
     spec::settings,
 };
 
-use super::{Table, UNKNOWN, cache, maybe, paragraph};
+use super::{Table, UNKNOWN, cache, maybe, paragraph, shares};
 
 pub(crate) fn details(result: &JobResult) -> String {
     let mut facts = Facts(heading(result));
@@ -19,7 +19,7 @@ pub(crate) fn details(result: &JobResult) -> String {
     facts.add_model(result);
     facts.add_engine(result);
     facts.add_workload(result);
-    facts.0 + "\n" + &metrics(result) + &cache::every_turn(result)
+    facts.0 + "\n" + &metrics(result) + &cache::every_turn(result) + &shares::every_agent(result)
 }
 
 pub(crate) fn replies(result: &JobResult) -> String {
@@ -69,6 +69,7 @@ impl Facts {
         self.add("remeasured", super::rounds::remeasured(result));
         self.add("pinned to", result.device.text());
         self.add("beside", result.neighbours.join("; "));
+        self.add("shared", shares::summary(result));
     }
 
     fn add_model(&mut self, result: &JobResult) {

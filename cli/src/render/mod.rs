@@ -11,6 +11,7 @@ mod names;
 pub(crate) mod progress;
 pub(crate) mod results;
 mod rounds;
+mod shares;
 mod table;
 pub(crate) mod tuning;
 mod warnings;

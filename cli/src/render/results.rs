@@ -18,7 +18,7 @@ use super::{
     },
     comparison, depth, failed_requests, imported,
     names::Names,
-    paragraph, rounds, warnings,
+    paragraph, rounds, shares, warnings,
 };
 use crate::run_results::Run;
 
@@ -163,6 +163,7 @@ impl Section<'_> {
         for result in self.measured() {
             for (lead, parts) in [
                 ("cache: ", Vec::from_iter(cache::hits(result))),
+                ("shared: ", Vec::from_iter(shares::summary(result))),
                 ("limits: ", limits(result)),
                 ("metrics: ", other_metrics(result)),
             ] {

@@ -77,7 +77,7 @@ impl AgentService for Coordinator {
 
 impl Coordinator {
     /// Returns the name of the calling agent. The name comes from its key, never from the message.
-    fn agent_of<T>(&self, request: &Request<T>) -> Result<String, Status> {
+    pub(super) fn agent_of<T>(&self, request: &Request<T>) -> Result<String, Status> {
         let by_key = Caller::of(request).token.and_then(|token| token.agent);
         by_key
             .or(self.local_agent.clone())

@@ -22,6 +22,7 @@ mod result;
 mod run;
 mod schedule;
 pub(crate) mod server;
+mod share;
 mod status;
 mod study;
 mod tuning;
@@ -37,8 +38,8 @@ use regatta_proto::v1::{
     capacity_service_server::CapacityServiceServer, exchange_service_server::ExchangeServiceServer,
     fleet_service_server::FleetServiceServer, overview_service_server::OverviewServiceServer,
     price_service_server::PriceServiceServer, result_service_server::ResultServiceServer,
-    run_service_server::RunServiceServer, study_service_server::StudyServiceServer,
-    tuning_service_server::TuningServiceServer,
+    run_service_server::RunServiceServer, share_service_server::ShareServiceServer,
+    study_service_server::StudyServiceServer, tuning_service_server::TuningServiceServer,
 };
 use regatta_shared::{
     base::version::{VERSION, series},
@@ -85,6 +86,7 @@ pub(crate) fn routes(coordinator: &Coordinator) -> anyhow::Result<Routes> {
         .add_service(OverviewServiceServer::new(coordinator.clone()))
         .add_service(PriceServiceServer::new(coordinator.clone()))
         .add_service(ResultServiceServer::new(coordinator.clone()))
+        .add_service(ShareServiceServer::new(coordinator.clone()))
         .add_service(StudyServiceServer::new(coordinator.clone()))
         .add_service(TuningServiceServer::new(coordinator.clone()))
         .add_service(FleetServiceServer::new(coordinator.clone()))

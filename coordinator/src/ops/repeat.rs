@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use regatta_shared::{base::limits, queue::repeat};
+use regatta_shared::{
+    base::limits,
+    queue::{jobs::Job, repeat},
+};
 
 use crate::{error::Result, ops::Coordinator};
 
@@ -13,7 +16,7 @@ impl Coordinator {
         let mut spec = self.store.spec(run).await?.standardized()?;
         let first_jobs = self.store.jobs_of(run).await?;
         let mut seen = BTreeSet::new();
-        let names = first_jobs.iter().map(|job| &job.agent).filter(|name| seen.insert(*name));
+        let names = first_jobs.iter().flat_map(Job::agents).filter(|name| seen.insert(*name));
         spec.agents = names.map(|name| name.parse()).collect::<Result<_, _>>()?;
         let agents = self.agents_for(&spec).await?;
         let first_results = self.store.results(run, 0, limits::JOBS).await?;

@@ -1,6 +1,6 @@
 //! Attempts that have not ended: locking one, and changing its state.
 
-use regatta_shared::queue::states::{AttemptEvent, AttemptState, TaskEvent};
+use regatta_shared::queue::states::{AttemptEvent, AttemptState, Event as _, TaskEvent};
 use sqlx::AnyExecutor;
 
 use super::{Columns as _, Store, Tx};
@@ -15,6 +15,9 @@ pub(super) struct OpenAttempt {
     /// Absent for a preparation.
     pub(super) job: Option<i64>,
     pub(super) state: AttemptState,
+    pub(super) number: i64,
+    /// Whether other agents send a part of the round's requests.
+    pub(super) is_share: bool,
 }
 
 impl Store {
@@ -49,7 +52,7 @@ impl Store {
         id: &str,
     ) -> Result<Option<OpenAttempt>> {
         let query = self.sql(
-            "SELECT run, task, state,
+            "SELECT run, task, number, share, state,
                 (SELECT job FROM tasks WHERE run = a.run AND number = a.task) AS job
              FROM attempts a WHERE id = $1 AND agent = $2 AND state IN ('running', 'lapsed')",
         );
@@ -63,6 +66,8 @@ impl Store {
             agent: agent.to_owned(),
             job: row.maybe_number("job")?,
             state: row.word("state")?,
+            number: row.number("number")?,
+            is_share: row.maybe_number::<i64>("share")?.is_some(),
         }))
     }
 
@@ -98,24 +103,33 @@ impl Store {
                 "UPDATE tasks SET state = {next} WHERE run = $1 AND number = $2 AND {allowed}",
             );
             query.bind(&attempt.run).bind(attempt.task).execute(&mut **tx).await?;
+            // The other shares met less load than was planned, so none of them may count.
+            if attempt.is_share {
+                self.cancel_attempt_of(tx, &attempt.run, attempt.task).await?;
+            }
         }
         Ok(())
     }
 
-    /// Cancels the running attempt of a task that was dropped, if the task has such an attempt.
+    /// Cancels the running attempt of a task, or every share of it that is under way.
     pub(super) async fn cancel_attempt_of(&self, tx: &mut Tx, run: &str, task: i64) -> Result<()> {
         let query = self.sql("SELECT id, state FROM attempts WHERE run = $1 AND task = $2");
         for row in query.bind(run).bind(task).fetch_all(&mut **tx).await? {
-            if row.word::<AttemptState>("state")? == AttemptState::Running {
+            if AttemptEvent::Cancel.transition().from.contains(&row.word("state")?) {
                 self.change_attempt(tx, &row.text("id")?, AttemptEvent::Cancel).await?;
             }
         }
         Ok(())
     }
 
-    /// Every change of an attempt's state comes through here. No event leads to `running`, so the
-    /// attempt's devices become free.
-    async fn change_attempt(&self, tx: &mut Tx, id: &str, event: AttemptEvent) -> Result<()> {
+    /// Every change of a started attempt's state comes through here. None leads back to `running`, so
+    /// the attempt's devices become free.
+    pub(super) async fn change_attempt(
+        &self,
+        tx: &mut Tx,
+        id: &str,
+        event: AttemptEvent,
+    ) -> Result<()> {
         let query = self.transition(
             event,
             "UPDATE attempts SET state = {next}, ended_ms = {now}, progress = NULL

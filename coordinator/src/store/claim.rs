@@ -21,6 +21,9 @@ impl Store {
     /// Starts the agent's next task, if it has one. A run with `side_by_side` also gets a round on
     /// each other set of devices that overlaps no running attempt.
     pub(crate) async fn claim(&self, agent: &str) -> Result<Option<Assignment>> {
+        if self.has_share(agent).await? {
+            return self.accept_offer(agent).await;
+        }
         // Idle agents ask at every heartbeat, so search without a lock first.
         let unlocked = self.next_task(&mut *self.pool.acquire().await?, agent).await?;
         let Some(QueuedTask { run, .. }) = unlocked else { return Ok(None) };
@@ -34,6 +37,10 @@ impl Store {
             return Ok(None);
         }
         let spec = self.cached_spec(&mut tx, &run).await?;
+        if spec.share_load {
+            self.offer_round(tx, &task).await?;
+            return self.accept_offer(agent).await;
+        }
         let mut assignment = self.start_attempt(&mut tx, agent, &spec, &task).await?;
         if spec.side_by_side && task.devices.is_pinned() {
             for round in self.next_pinned_rounds(&mut tx, agent, &run).await? {
@@ -70,14 +77,8 @@ impl Store {
         task: &QueuedTask,
     ) -> Result<Assignment> {
         let run = &task.run;
-        let attempt_number = task.earlier_attempts + 1;
+        let attempt_number = self.claim_task(tx, task).await?;
         let attempt = format!("{run}.{}.{attempt_number}", task.number);
-        let query = self.transition(
-            TaskEvent::Claim,
-            "UPDATE tasks SET state = {next}, attempts = $3
-             WHERE run = $1 AND number = $2 AND {allowed}",
-        );
-        query.bind(run).bind(task.number).bind(attempt_number).execute(&mut **tx).await?;
         self.sql(
             "INSERT INTO attempts
                 (id, run, task, number, agent, device, state, started_ms, deadline_ms)
@@ -109,7 +110,19 @@ impl Store {
         Ok(Assignment { attempt, task, beside: Vec::new() })
     }
 
-    async fn start_round(
+    /// Takes a task from the queue, and returns the number of its next attempt.
+    pub(super) async fn claim_task(&self, tx: &mut Tx, task: &QueuedTask) -> Result<i64> {
+        let attempt_number = task.earlier_attempts + 1;
+        let query = self.transition(
+            TaskEvent::Claim,
+            "UPDATE tasks SET state = {next}, attempts = $3
+             WHERE run = $1 AND number = $2 AND {allowed}",
+        );
+        query.bind(&task.run).bind(task.number).bind(attempt_number).execute(&mut **tx).await?;
+        Ok(attempt_number)
+    }
+
+    pub(super) async fn start_round(
         &self,
         tx: &mut Tx,
         run: &str,
@@ -137,6 +150,7 @@ impl Store {
             engine: job.engine,
             device: job.device,
             guard: spec.guard,
+            share: None,
             marker_seed: Digest::of(format!("{run} {round} {attempt_number} {}", job.turn)).seed(),
         })
     }

@@ -28,6 +28,7 @@ pub(super) const MIGRATIONS: &[(&str, &str)] = &[
     ("job names", include_str!("../../migrations/0013_job_names.sql")),
     ("views", include_str!("../../migrations/0014_views.sql")),
     ("standings", include_str!("../../migrations/0015_standings.sql")),
+    ("shares", include_str!("../../migrations/0016_shares.sql")),
     ("overview", include_str!("../../migrations/0017_overview.sql")),
 ];
 /// In a migration that is written once for each database, this line ends the part for PostgreSQL.

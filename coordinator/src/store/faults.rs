@@ -57,6 +57,7 @@ impl Store {
     pub(crate) async fn enforce_deadlines(&self, reachable_for: Duration) -> Result<()> {
         let reachable_ms = bigint(reachable_for.as_millis());
         self.give_up_on_absent_agents(reachable_ms).await?;
+        self.give_up_on_absent_partners(reachable_ms).await?;
         self.end_stuck_attempts(reachable_ms).await
     }
 
@@ -90,15 +91,38 @@ impl Store {
             for row in rows {
                 let agent = row.text("name")?;
                 let run = row.text("run")?;
-                let seconds = row.number::<u64>("wait_ms")? / 1_000;
-                let reason = format!(
-                    "agent {agent} was offline or paused for {seconds} s; `regatta retry {run}` \
-                     runs what is missing"
-                );
+                let reason = absence_reason(&agent, &run, row.number("wait_ms")?);
                 tracing::warn!(agent, run, "gave up waiting for an agent");
                 self.stop_waiting(&agent, &run, &reason).await?;
             }
         }
+    }
+
+    /// Fails the runs in which a shared round has waited too long for one of its agents. Every job of
+    /// such a run has the same agents.
+    async fn give_up_on_absent_partners(&self, reachable_ms: i64) -> Result<()> {
+        let query = self.sql(
+            "SELECT agent, run, wait_ms FROM (
+                SELECT agent, run, state, started_ms,
+                    (SELECT wait_ms FROM runs WHERE id = a.run) AS wait_ms
+                FROM attempts a
+                WHERE share IS NOT NULL AND state IN ('offered', 'running', 'delivered')) AS held
+             WHERE state <> 'delivered' AND wait_ms <= $1 AND started_ms <= {now} - wait_ms AND (
+                SELECT 1 FROM agents WHERE name = held.agent AND available_ms <= {now} - held.wait_ms
+                    AND (link IS NULL OR available_ms <= {now} - $2)) = 1",
+        );
+        let query = query.bind(reachable_ms).bind(bigint(SILENCE.as_millis()));
+        for row in query.fetch_all(&self.pool).await? {
+            let agent = row.text("agent")?;
+            let run = row.text("run")?;
+            let reason = absence_reason(&agent, &run, row.number("wait_ms")?);
+            tracing::warn!(agent, run, "gave up waiting for an agent");
+            self.refresh_results(&run, JobScope::All).await?;
+            let mut tx = self.lock_run(&run).await?;
+            self.end_jobs(&mut tx, &run, JobScope::All, Status::Failed, &reason).await?;
+            self.commit_work(tx, &run).await?;
+        }
+        Ok(())
     }
 
     /// Ends two kinds of attempt. A silent agent loses a preparation that another agent waits for.
@@ -161,4 +185,11 @@ impl Store {
         let reason = format!("agent {agent} stopped during each of {MAX_LOSSES} attempts");
         self.fail_attempt(tx, attempt, Status::Failed, &reason).await
     }
+}
+
+fn absence_reason(agent: &str, run: &str, wait_ms: u64) -> String {
+    format!(
+        "agent {agent} was offline or paused for {} s; `regatta retry {run}` runs what is missing",
+        wait_ms / 1_000
+    )
 }

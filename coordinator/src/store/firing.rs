@@ -140,8 +140,11 @@ impl Store {
     }
 
     pub(crate) async fn agents_of_run(&self, run: &str) -> Result<Vec<String>> {
-        let query = self.sql("SELECT DISTINCT agent FROM jobs WHERE run = $1").bind(run);
-        query.fetch_all(&self.pool).await?.iter().map(|row| row.text("agent")).collect()
+        let query = self.sql(
+            "SELECT agent FROM jobs WHERE run = $1
+             UNION SELECT agent FROM sharing_agents WHERE run = $1",
+        );
+        query.bind(run).fetch_all(&self.pool).await?.iter().map(|row| row.text("agent")).collect()
     }
 
     async fn open_run_in(

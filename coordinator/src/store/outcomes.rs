@@ -28,6 +28,13 @@ impl Store {
         let Some((mut tx, attempt)) = self.lock_attempt(agent, attempt).await? else {
             return Ok(());
         };
+        let outcome = if attempt.is_share {
+            let whole = self.add_share(&mut tx, &attempt, outcome).await?;
+            let Some(whole) = whole else { return self.commit(tx).await };
+            whole
+        } else {
+            outcome
+        };
         match (outcome, attempt.job) {
             (Outcome::Prepared(prepared), None) => {
                 self.record_preparation(&mut tx, &attempt, prepared).await
@@ -47,9 +54,9 @@ impl Store {
             _ => Err(Invalid::new("that outcome does not fit the attempt's task").into()),
         }?;
         match attempt.job {
-            Some(_) => self.commit(tx).await,
-            // Other agents may have been waiting for this preparation.
-            None => self.commit_work(tx, &attempt.run).await,
+            Some(_) if !attempt.is_share => self.commit(tx).await,
+            // Other agents may have been waiting for this preparation, or for this share.
+            _ => self.commit_work(tx, &attempt.run).await,
         }
     }
 

@@ -101,7 +101,7 @@ impl Store {
         query.bind(run).fetch_all(&self.pool).await?.iter().map(|row| row.json("job")).collect()
     }
 
-    /// Lists the agents that have open jobs in a run.
+    /// Lists the agents that have open jobs in a run, and all that share its load.
     pub(crate) async fn agents_with_open_jobs(&self, run: &str) -> Result<Vec<String>> {
         // The recursion seeks from one agent to the next. DISTINCT would read every open job.
         let query = self.sql(
@@ -113,7 +113,8 @@ impl Store {
                     WHERE run = $1 AND status IN ('queued', 'running') AND agent > found.name
                     ORDER BY agent LIMIT 1)
                 FROM found WHERE name IS NOT NULL)
-             SELECT name FROM found WHERE name <> ''",
+             SELECT name FROM found WHERE name <> ''
+             UNION ALL SELECT agent FROM sharing_agents WHERE run = $1",
         );
         query.bind(run).fetch_all(&self.pool).await?.iter().map(|row| row.text("name")).collect()
     }

@@ -22,6 +22,8 @@ pub const PROMPTS_BYTES: usize = 256 << 20;
 pub const ROUNDS: RangeInclusive<u32> = 1..=100;
 /// How often one disturbed round may be measured again.
 pub const REMEASURE: RangeInclusive<u32> = 0..=10;
+/// How many agents may share the load of one job.
+pub(crate) const SHARING_AGENTS: RangeInclusive<u32> = 2..=64;
 pub const REQUESTS: RangeInclusive<u32> = 1..=1_000_000;
 pub(crate) const WARMUP: RangeInclusive<u32> = 0..=10_000;
 pub const CONCURRENCY: RangeInclusive<u32> = 1..=10_000;

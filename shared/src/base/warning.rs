@@ -26,6 +26,8 @@ keyword! {
         ClientBehind = "client_behind",
         ClientLimited = "client_limited",
         LowConcurrency = "low_concurrency",
+        LateStart = "late_start",
+        UncertainClocks = "uncertain_clocks",
         WarmupFailed = "warmup_failed",
         ColdCompileCache = "cold_compile_cache",
         UnusedCpuFeatures = "unused_cpu_features",
@@ -74,7 +76,10 @@ impl Code {
     /// may avoid it. A property of the server or of the plan would only come back.
     pub fn may_pass(self) -> bool {
         use Code::*;
-        matches!(self, BusyMachine | BusyGpu | StealTime | Swapping | ThermalThrottling | Slept)
+        matches!(
+            self,
+            BusyMachine | BusyGpu | StealTime | Swapping | ThermalThrottling | Slept | LateStart
+        )
     }
 
     /// Whether something other than the engine may have changed the figures. A result with such a
@@ -94,6 +99,8 @@ impl Code {
                 | Slept
                 | InvalidRun
                 | ModelChanged
+                | LateStart
+                | UncertainClocks
         )
     }
 }

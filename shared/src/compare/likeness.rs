@@ -36,7 +36,7 @@ pub(super) fn differences(a: &JobResult, b: &JobResult) -> Vec<String> {
         None => result.machine(),
     };
     let aspects = [
-        ("agent", a.agent != b.agent),
+        ("agent", a.agents() != b.agents()),
         ("hardware", a.agent == b.agent && machine(a) != machine(b)),
         ("device", a.device != b.device),
         ("neighbours", a.neighbours.is_empty() != b.neighbours.is_empty()),
@@ -84,6 +84,10 @@ pub(super) fn notes(a: &JobResult, b: &JobResult, metric: Metric) -> Vec<String>
     if inputs_differ(a, b) {
         notes
             .push("the prompts differ as they were sent, although the workload is the same".into());
+    }
+    if a.partners.len() != b.partners.len() {
+        let [a, b] = [a, b].map(|result| result.agents().len());
+        notes.push(format!("the load came from different numbers of agents: {a} and {b}"));
     }
     if a.imported.is_some() {
         notes.push(

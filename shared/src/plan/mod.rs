@@ -37,7 +37,11 @@ use crate::{
     base::limits,
     fleet::selector::Selector,
     spec::{
-        canary::Canary, engine::Engine, engine_kind::EngineKind, rounds::AutoRounds, run::Guard,
+        canary::Canary,
+        engine::Engine,
+        engine_kind::EngineKind,
+        rounds::AutoRounds,
+        run::{Guard, check_sharing},
     },
 };
 
@@ -59,6 +63,7 @@ pub struct Plan {
     pub canary: Option<Canary>,
     pub devices: Vec<String>,
     pub side_by_side: bool,
+    pub share_load: bool,
     pub guard: Guard,
 }
 
@@ -73,6 +78,7 @@ impl Plan {
             "margin",
             "remeasure",
             "agents",
+            "share_load",
             "model",
             "engine",
             "workload",
@@ -98,6 +104,11 @@ impl Plan {
         }
         let guard = guard::read(&plan.table("guard")?)?;
         let engines = engine::read_all(&plan.sections("engine")?, catalog)?;
+        let share_load = plan.flag("share_load")?.unwrap_or(false);
+        if share_load {
+            check_sharing(engines.iter().map(|engine| &engine.value), &devices)
+                .map_err(|invalid| plan.place("share_load").error(invalid.0))?;
+        }
         let needs_files = engines.iter().all(|engine| engine.value.launch.url().is_none());
         let models = model::read_all(&plan.sections("model")?, needs_files)?;
         let workloads = workload::read_all(&plan.sections("workload")?)?;
@@ -121,6 +132,7 @@ impl Plan {
             canary,
             devices,
             side_by_side,
+            share_load,
             guard,
         })
     }

@@ -25,6 +25,7 @@ const VARIED_PROMPTS: &str = "prompts.varied";
 const BURSTS: &str = "arrival.bursts";
 const IMAGES: &str = "prompts.images";
 const GRADERS: &str = "graders.more";
+pub(super) const SHARED_LOAD: &str = "load.shared";
 
 /// Agents of release 0.1 list nothing. This is what they can do, so it never changes.
 const RELEASE_0_1: [(&str, &str); 11] = [
@@ -52,7 +53,7 @@ const RELEASE_0_1: [(&str, &str); 11] = [
 /// What an agent of this release can do, given the engines that it has adapters for.
 pub fn offered(engines: &[EngineKind]) -> Vec<String> {
     let mut words = BTreeSet::from([SEVERAL_DEVICES, URL_QUERY].map(str::to_owned));
-    words.extend([VARIED_PROMPTS, BURSTS, IMAGES, GRADERS].map(str::to_owned));
+    words.extend([VARIED_PROMPTS, BURSTS, IMAGES, GRADERS, SHARED_LOAD].map(str::to_owned));
     words.extend(Kind::ALL.iter().map(|kind| workload_word(*kind)));
     for engine in engines {
         let mut launches = Vec::new();
@@ -165,6 +166,7 @@ fn describe(word: &str) -> String {
         _ if word == VARIED_PROMPTS => "vary a prompt's length, prefix or depth".to_owned(),
         _ if word == BURSTS => "send requests in bursts".to_owned(),
         _ if word == IMAGES => "send images or load a projector".to_owned(),
+        _ if word == SHARED_LOAD => "share a load with other agents".to_owned(),
         _ if word == GRADERS => "grade replies by this rule".to_owned(),
         ["workload", kind] => format!("run a `{kind}` workload"),
         [engine, "setting", setting] => format!("give {engine} the setting `{setting}`"),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     abilities, capabilities, cuda_package,
     placement::{self, Placement},
+    share,
 };
 use crate::{
     base::{
@@ -50,6 +51,9 @@ pub struct Job {
     /// The capabilities that other jobs of the run need and that this job's agent lacks.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsupported: BTreeSet<String>,
+    /// The other agents that share the job's load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partners: Vec<String>,
 }
 
 /// Jobs with the same key share one preparation.
@@ -66,6 +70,11 @@ pub struct PreparationKey {
 }
 
 impl Job {
+    /// The job's own agent, and then its partners.
+    pub fn agents(&self) -> Vec<&str> {
+        std::iter::once(&self.agent).chain(&self.partners).map(String::as_str).collect()
+    }
+
     /// Absent for a skipped job, and for a server that already runs.
     pub fn preparation(&self) -> Option<PreparationKey> {
         Some(PreparationKey {
@@ -136,6 +145,9 @@ struct Place<'a> {
 
 /// Makes a job of each workload, model, place and engine, in that order.
 pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
+    let sharing = if spec.share_load { agents } else { &[] };
+    let (agents, partners) = share::split(spec, agents)?;
+    let partners = Vec::from_iter(partners.iter().map(|agent| agent.name.clone()));
     placement::check_names(spec, agents)?;
     let places = places(spec, agents)?;
     let needed = capabilities_needed(spec, &places);
@@ -156,6 +168,7 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
                     let placement = placement::for_engine(engine, place.agent, &place.placement);
                     let source = check(place.agent, &placement, engine, workload)
                         .and_then(|()| capabilities::check(place.agent, &needed_for_model))
+                        .and_then(|()| check_sharing(sharing, engine, workload, &needed_for_model))
                         .and_then(|()| source_for(model, engine))
                         .and_then(|source| {
                             let files = source.map(|source| &model.sources[source]);
@@ -171,6 +184,7 @@ pub fn expand(spec: &RunSpec, agents: &[&Agent]) -> Result<Vec<Job>, Invalid> {
                         turn,
                         skipped: source.err(),
                         unsupported: unsupported.clone(),
+                        partners: partners.clone(),
                     });
                 }
             }
@@ -234,6 +248,21 @@ fn check(
     check_native(engine, workload)?;
     Speculation::of(&engine.settings)
         .map_or(Ok(()), |method| method.check_workload(&engine.kind, workload))
+}
+
+/// Fails with the reason why one of these agents cannot take its share of a job's load.
+fn check_sharing(
+    agents: &[&Agent],
+    engine: &Engine,
+    workload: &Workload,
+    needed_for_model: &[String],
+) -> Result<(), String> {
+    for agent in agents {
+        capabilities::check(agent, &[capabilities::SHARED_LOAD.to_owned()])?;
+        capabilities::check(agent, &capabilities::needed(engine, workload, &Devices::default()))?;
+        capabilities::check(agent, needed_for_model)?;
+    }
+    Ok(())
 }
 
 /// Lists each round of each job that can run, as `(job, round)`.

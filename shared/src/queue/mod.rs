@@ -12,5 +12,6 @@ pub mod preview;
 pub mod repeat;
 pub mod run_filter;
 pub mod run_state;
+pub mod share;
 pub mod states;
 pub mod task;

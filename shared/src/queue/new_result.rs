@@ -26,6 +26,7 @@ impl JobResult {
             run: run.to_owned(),
             job: job_id(run, number),
             agent: job.agent.clone(),
+            partners: job.partners.clone(),
             model: model.name.clone(),
             engine: engine.kind.clone(),
             engine_label: engine.label.clone(),

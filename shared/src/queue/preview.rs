@@ -37,6 +37,7 @@ pub struct JobPreview {
     pub settings: Settings,
     pub build: Option<String>,
     pub skipped: Option<String>,
+    pub partners: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -77,6 +78,7 @@ impl JobPreview {
             settings: engine.settings.clone(),
             build: if job.skipped.is_none() { build_on(agent, job) } else { None },
             skipped: job.skipped.clone(),
+            partners: job.partners.clone(),
         }
     }
 }

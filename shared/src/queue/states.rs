@@ -27,6 +27,12 @@ keyword! {
         Cancelled = "cancelled",
         /// The round finished on a disturbed machine. It is kept, but another attempt counts.
         SetAside = "set_aside",
+        /// The attempt is a share of a round, and its agent has not started it.
+        Offered = "offered",
+        /// The agent has reported its share, and another agent of the round has not.
+        Delivered = "delivered",
+        /// The share's samples have passed to the last attempt of its round to report.
+        Merged = "merged",
     }
 }
 
@@ -83,10 +89,16 @@ pub enum AttemptEvent {
     Lose,
     /// The agent has been away for longer than the run waits.
     Lapse,
-    /// The attempt's task is dropped.
+    /// The attempt's task is dropped, or another share of its round ends without a report.
     Cancel,
     /// The agent reports a disturbed round, which is to be measured again.
     Remeasure,
+    /// The agent starts the share that it was offered.
+    Accept,
+    /// The agent reports a share of a round that has others still to come.
+    Deliver,
+    /// The last share of the round is reported.
+    Merge,
 }
 
 impl Event for AttemptEvent {
@@ -99,8 +111,11 @@ impl Event for AttemptEvent {
             Self::Fail => Transition { from: &[Running, Lapsed], to: Failed },
             Self::Lose => Transition { from: &[Running, Lapsed], to: Lost },
             Self::Lapse => Transition { from: &[Running], to: Lapsed },
-            Self::Cancel => Transition { from: &[Running], to: Cancelled },
+            Self::Cancel => Transition { from: &[Offered, Running, Delivered], to: Cancelled },
             Self::Remeasure => Transition { from: &[Running], to: SetAside },
+            Self::Accept => Transition { from: &[Offered], to: Running },
+            Self::Deliver => Transition { from: &[Running], to: Delivered },
+            Self::Merge => Transition { from: &[Delivered], to: Merged },
         }
     }
 }
@@ -142,7 +157,7 @@ mod tests {
         assert_eq!(after(AttemptState::Running, &[Lapse, Count]), Some(AttemptState::Counted));
         assert_eq!(after(AttemptState::Running, &[Lapse, Cancel]), None);
         for ending in [Count, Fail, Lose, Cancel, Remeasure] {
-            for event in [Count, Fail, Lose, Lapse, Cancel, Remeasure] {
+            for event in [Count, Fail, Lose, Lapse, Cancel, Remeasure, Accept, Deliver, Merge] {
                 assert_eq!(after(AttemptState::Running, &[ending, event]), None);
             }
         }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::share::Share;
 use crate::{
     base::{digest::Digest, warning::Warning},
     fleet::devices::Devices,
@@ -55,6 +56,23 @@ pub struct Round {
     pub canary: Option<Canary>,
     pub canary_input: Option<Input>,
     pub warnings: Vec<Warning>,
+    /// Absent unless other agents send a part of the requests.
+    pub share: Option<Share>,
+}
+
+impl Round {
+    /// The workload with only as many streams as this agent may open.
+    pub fn own_load(&self) -> Workload {
+        let Self { workload, share, .. } = self;
+        let concurrency =
+            share.map_or(workload.concurrency, |share| share.streams(workload).max(1));
+        Workload { concurrency, ..workload.clone() }
+    }
+
+    /// Whether this agent does what only one of a round's agents should.
+    pub fn is_on_first_agent(&self) -> bool {
+        self.share.is_none_or(|share| share.position == 0)
+    }
 }
 
 /// A workload rendered with one model's template and tokenizer.

@@ -48,7 +48,13 @@ impl Keys {
             None => result.workload_digest.to_string(),
         };
 
-        let stack = digest(&[&result.agent, &device, import_origin, &model, &engine, &settings]);
+        // A selector may pick other partners each night, so only their number matters.
+        let agents = match result.partners.len() {
+            0 => result.agent.clone(),
+            partners => format!("{} and {partners}", result.agent),
+        };
+
+        let stack = digest(&[&agents, &device, import_origin, &model, &engine, &settings]);
         let exact_stack = digest(&[&stack, &hardware, model_file, build, version]);
         let baseline_stack = digest(&[&hardware, &model, model_file, &baseline_engine]);
         Self {
@@ -183,6 +189,7 @@ mod tests {
                 (|result| hardware(result).container.cpu_limit = Some(2.0), all_but_series),
                 (|result| result.args = vec!["--mlock".into()], "series contender curve"),
                 (|result| result.agent = "b".into(), "series contender curve"),
+                (|result| result.partners = vec!["b".into()], "series contender curve"),
                 (|result| facts(result).version = Some("2".into()), "contender curve"),
                 (|result| hardware(result).memory.total_bytes = Some(499 * GIB), ""),
                 (|result| hardware(result).accelerators[0].driver = Some("580".into()), ""),

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::telemetry::{EngineUsage, Usage};
+use super::{
+    share::ShareReport,
+    telemetry::{EngineUsage, Usage},
+};
 use crate::{
     base::{
         digest::Digest,
@@ -34,6 +37,8 @@ pub struct RoundReport {
     pub replies: Vec<Reply>,
     pub canary_passed: u32,
     pub warnings: Vec<Warning>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<ShareReport>,
 }
 
 impl RoundReport {

@@ -18,6 +18,7 @@ use crate::{
         metrics::{Figure, Metric, Source},
         report::Reply,
         sample::ErrorKind,
+        share::ShareReport,
         status::Status,
         stopping::Stopping,
         turn::TurnFigures,
@@ -87,6 +88,11 @@ pub struct JobResult {
     pub turns: Vec<TurnFigures>,
     pub price_per_hour: Option<f64>,
     pub cost_per_million_tokens: Option<f64>,
+    #[serde(default)]
+    pub partners: Vec<String>,
+    #[serde(default)]
+    pub shares: Vec<ShareReport>,
+    pub clock_uncertainty_ms: Option<f64>,
 }
 
 /// How the questions of an `accuracy` workload were answered.
@@ -149,6 +155,11 @@ impl JobResult {
     pub fn number(&self) -> usize {
         let shown = self.job.rsplit('-').next().and_then(|number| number.parse::<usize>().ok());
         shown.unwrap_or(1).saturating_sub(1)
+    }
+
+    /// The job's own agent, and then any that shared its load.
+    pub fn agents(&self) -> Vec<&str> {
+        std::iter::once(&self.agent).chain(&self.partners).map(String::as_str).collect()
     }
 
     /// Returns a metric's value, or its median. For an import, returns the statistic that the

@@ -37,6 +37,8 @@ pub struct RunSpec {
     pub auto_rounds: Option<AutoRounds>,
     #[serde(default)]
     pub remeasure: u32,
+    #[serde(default)]
+    pub share_load: bool,
 }
 
 /// The word in `devices` for every GPU of each agent.
@@ -84,6 +86,9 @@ impl RunSpec {
         }
         self.engines.iter().try_for_each(Engine::check)?;
         self.devices.iter().try_for_each(|device| check_name(device))?;
+        if self.share_load {
+            check_sharing(&self.engines, &self.devices)?;
+        }
         let Guard { wait_for_quiet_seconds, wait_for_agent_seconds, deadline_seconds, .. } =
             self.guard;
         for seconds in
@@ -123,6 +128,30 @@ impl RunSpec {
         let drafts = self.engines.iter().flat_map(|engine| engine.draft_models.values());
         sources.chain(drafts).flat_map(|source| &source.files)
     }
+}
+
+/// Fails unless several agents can send the same work to each of these engines.
+pub(crate) fn check_sharing<'a>(
+    engines: impl IntoIterator<Item = &'a Engine>,
+    devices: &[String],
+) -> Result<(), Invalid> {
+    for engine in engines {
+        let label = &engine.label;
+        if engine.launch.url().is_none() {
+            return Err(Invalid(format!(
+                "`share_load` needs a server that already runs; give the engine {label} a `url`"
+            )));
+        }
+        if !engine.overrides.is_empty() {
+            return Err(Invalid(format!(
+                "with `share_load` all agents do the same; remove the overrides of the engine {label}"
+            )));
+        }
+    }
+    if !devices.is_empty() {
+        return Err(Invalid::new("`share_load` starts no engine on a GPU; remove `devices`"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::{Wire, chosen, in_field};
 use crate::{
     base::text::Invalid,
     queue::{
-        preview, run_filter, run_state,
+        preview, run_filter, run_state, share,
         task::{self, Outcome, Task},
     },
 };
@@ -16,8 +16,9 @@ records! {
     task::Preparation => Preparation { source, quantize, converted, workloads, engines, canary }
     task::Round => Round {
         model, engine, workload, weights, input, marker_seed, run, canary, canary_input, warnings,
-        device, guard
+        device, guard, share
     }
+    share::Share => Share { position, agents }
     task::Input => Input { digest, slot_tokens, lengths, ignores_thinking }
     task::Prepared => Prepared { weights, inputs, canary_input }
     run_state::RunSummary => RunSummary {
@@ -32,7 +33,7 @@ records! {
     preview::Preview => PreviewRunResponse { jobs, downloads }
     preview::JobPreview => JobPreview {
         agent, model, engine, engine_label, workload, workload_digest, settings, build, skipped,
-        device
+        device, partners
     }
     preview::Download => Download { agent, what, size_bytes }
 }

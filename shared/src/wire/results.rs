@@ -6,14 +6,18 @@ use super::{Wire, in_field};
 use crate::{
     base::{stats, text::Invalid, warning},
     results::{
-        imported, metrics::Figure, report, result, round, sample, stopping, telemetry, turn,
+        imported, metrics::Figure, report, result, round, sample, share, stopping, telemetry, turn,
     },
 };
 
 records! {
     report::RoundReport => RoundReport {
         facts, input_digest, samples, load_ms, usage, client_busy, replies, warnings,
-        canary_passed, hardware, neighbours, shape, peak, gpus, engine_usage, abandoned_requests
+        canary_passed, hardware, neighbours, shape, peak, gpus, engine_usage, abandoned_requests,
+        shares
+    }
+    share::ShareReport => ShareReport {
+        agent, requests, duration_s, client_busy, start_delay_ms, clock_error_ms
     }
     telemetry::Usage => Usage {
         process_bytes, device_bytes, ram_drop_bytes, memory_source, energy_j, energy_source, timeline
@@ -81,7 +85,7 @@ job_result! {
     metrics_version, by_round, engine_facts, model_origin, model_recipe, hardware, replies, env,
     args, grades, canary, device, neighbours, model_shape, peak, gpus, lost_attempts, run,
     measured_ms, quantization, void, imported, remeasured_rounds, stopping, turns,
-    price_per_hour, cost_per_million_tokens
+    price_per_hour, cost_per_million_tokens, partners, shares, clock_uncertainty_ms
 }
 required!(result::JobResult => JobResult);
 

@@ -92,6 +92,8 @@ const RPCS: &[Rpc] = &[
     rpc("ScheduleService/RunSchedule", Access::Submit).in_dashboard(),
     rpc("ScheduleService/PauseSchedule", Access::Submit).in_dashboard(),
     rpc("ScheduleService/RemoveSchedule", Access::Submit).in_dashboard(),
+    rpc("ShareService/ReadClock", Access::AgentKey),
+    rpc("ShareService/ReachBarrier", Access::AgentKey),
     rpc("StudyService/ListStudies", Access::Read).in_dashboard(),
     rpc("StudyService/GetStudy", Access::Read).in_dashboard(),
     rpc("StudyService/CancelStudy", Access::Submit).in_dashboard(),

@@ -17,7 +17,7 @@ use crate::{
 records! {
     run::RunSpec => RunSpec {
         name, rounds, agents, models, engines, workloads, plan, canary, devices, side_by_side, guard,
-        spread, auto_rounds, remeasure
+        spread, auto_rounds, remeasure, share_load
     }
     rounds::AutoRounds => AutoRounds { max_rounds, margin }
     run::Guard => Guard {

@@ -40,6 +40,7 @@ mod queue;
 mod records;
 mod rounds;
 mod schedules;
+mod shares;
 mod standings;
 
 async fn submit(store: &Store, spec: &RunSpec, names: &[&str]) -> String {

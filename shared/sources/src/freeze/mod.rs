@@ -131,6 +131,7 @@ impl<'a> Freezer<'a> {
             canary: plan.canary,
             devices: plan.devices,
             side_by_side: plan.side_by_side,
+            share_load: plan.share_load,
             guard: plan.guard,
             spread: false,
             plan: plan_text.to_owned(),

@@ -44,8 +44,8 @@ pub(super) struct RunCheck {
     tasks: BTreeMap<i64, Task>,
     /// The job and the number of each round.
     rounds: BTreeSet<(i64, i64)>,
-    /// The task and the number of each attempt.
-    attempts: BTreeSet<(i64, i64)>,
+    /// The id of each attempt.
+    attempts: BTreeSet<String>,
     has_study: bool,
     tags: usize,
 }
@@ -175,25 +175,25 @@ impl RunCheck {
     fn add_attempt(&mut self, row: &Row) -> Result<(), Invalid> {
         let key = (number(row, "task"), number(row, "number"));
         let task = self.tasks.get(&key.0).ok_or_else(|| Invalid::new("its task is missing"))?;
-        require(row.text("id") == self.attempt_id(key), "its id is another attempt's")?;
+        let share = row.number("share").map(|share| format!(".{share}")).unwrap_or_default();
+        let id = format!("{}.{}.{}{share}", self.id, key.0, key.1);
+        require(row.text("id") == id, "its id is another attempt's")?;
         // The next attempt at the task would be given this attempt's id.
         require(key.1 <= task.attempts, "its task had fewer attempts")?;
         match AttemptState::read(row.text("state"))? {
-            AttemptState::Running => return Err(Invalid::new("the attempt has not ended")),
+            AttemptState::Offered | AttemptState::Running | AttemptState::Delivered => {
+                return Err(Invalid::new("the attempt has not ended"));
+            }
             AttemptState::Counted => require(task.is_done, "it counts, but its task is not done")?,
             _ => {}
         }
         row.json::<Option<RoundReport>>("report")?;
-        require(self.attempts.insert(key), TWICE)?;
+        require(self.attempts.insert(id), TWICE)?;
         within("a run's attempts", self.attempts.len(), &(0..=MAX_ATTEMPTS)).map(drop)
     }
 
     fn check_sample(&self, row: &Row) -> Result<(), Invalid> {
-        let attempt = row.text("attempt");
-        let mut numbers = attempt.split('.').skip(1).map(|number| number.parse().ok());
-        let key = numbers.next().flatten().zip(numbers.next().flatten());
-        let is_known = |key| self.attempts.contains(&key) && attempt == self.attempt_id(key);
-        require(key.is_some_and(is_known), "its attempt is missing")
+        require(self.attempts.contains(row.text("attempt")), "its attempt is missing")
     }
 
     fn add_study(&mut self, row: &Row) -> Result<(), Invalid> {
@@ -206,10 +206,6 @@ impl RunCheck {
 
     fn check_job_exists(&self, job: i64) -> Result<(), Invalid> {
         require(self.jobs.contains_key(&job), "its job is missing")
-    }
-
-    fn attempt_id(&self, (task, number): (i64, i64)) -> String {
-        format!("{}.{task}.{number}", self.id)
     }
 }
 

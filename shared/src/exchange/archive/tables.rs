@@ -76,8 +76,8 @@ pub const TABLES: &[Table] = &[
         columns: &[
             (Text, "run id agent device progress? log? report?"),
             (Word, "state"),
-            (Count, "task number"),
-            (Instant, "started_ms deadline_ms ended_ms?"),
+            (Count, "task number share? barrier?"),
+            (Instant, "started_ms deadline_ms ended_ms? barrier_ms?"),
         ],
     },
     Table {
