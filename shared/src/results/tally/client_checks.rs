@@ -110,15 +110,24 @@ impl ClientChecks {
         if busy <= MAX_BUSY_SHARE && !self.exceeds_tail(self.read_late) {
             return None;
         }
+        let shares = reports.iter().flat_map(|report| &report.shares);
+        let busiest = shares.max_by(|a, b| a.client_busy.total_cmp(&b.client_busy));
+        let client = busiest.map_or("it".to_owned(), |share| format!("agent {}", share.agent));
         let message = format!(
-            "the client may be the limit: it was busy {:.0}% of the time, and {} of {} replies \
+            "the client may be the limit: {client} was busy {:.0}% of the time, and {} of {} replies \
              waited to be read, for up to {} ms",
             busy * 100.0,
             self.read_late,
             self.samples,
             worst(figures, Metric::ReadLag),
         );
-        let advice = "give the agent a core of its own, or use fewer streams";
+        let advice = match busiest {
+            Some(_) => "give each agent more cores, add agents, or use fewer streams",
+            None => {
+                "give the agent more cores, use fewer streams, or send them from several agents with \
+                 `share_load = true`"
+            }
+        };
         Some(Warning::new(Code::ClientLimited, message, advice))
     }
 

@@ -8,6 +8,7 @@ mod delivery_checks;
 mod grades;
 mod per_round;
 mod round_checks;
+mod shares;
 #[cfg(test)]
 mod speculation_tests;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use self::{
     client_checks::ClientChecks,
     count::add_count,
     per_round::Flight,
+    shares::Imbalance,
     totals::Totals,
     turns::Turns,
 };
@@ -46,6 +48,7 @@ use crate::{
         report::RoundReport,
         result::{Grades, JobResult, RequestCounts, RoundFigures, TokenCounts},
         sample::{ErrorKind, Sample},
+        share,
     },
     spec::{
         canary::CanaryResult,
@@ -65,6 +68,7 @@ pub struct Tally {
     tokens: TokenCounts,
     checks: Checks,
     client_checks: ClientChecks,
+    imbalance: Imbalance,
     grades: Option<Grades>,
     turns: Turns,
     round_ideal: IdealCache,
@@ -84,6 +88,7 @@ impl Tally {
             tokens: TokenCounts { input: Some(0), output: Some(0), cached: Some(0) },
             checks: Checks::default(),
             client_checks: ClientChecks::default(),
+            imbalance: Imbalance::default(),
             turns: Turns::default(),
             round_ideal: IdealCache::default(),
             round_totals: Totals::default(),
@@ -108,6 +113,7 @@ impl Tally {
         self.job_totals.add(sample, ideal_tokens, &self.workload);
         self.round_flights.extend(Flight::of(sample));
         self.client_checks.add(sample);
+        self.imbalance.add(sample, &self.workload);
         match sample.error_kind {
             None => {
                 add_count(&mut self.requests.completed, Some(1));
@@ -128,6 +134,7 @@ impl Tally {
         let flights = mem::take(&mut self.round_flights);
         self.round_ideal = IdealCache::default();
         self.client_checks.end_round();
+        self.imbalance.end_round(&report, &self.workload);
         let window_ns = per_round::window_ns(&flights).unwrap_or(0);
         totals.add_window(window_ns, report.gpus.len());
         self.job_totals.add_window(window_ns, report.gpus.len());
@@ -245,6 +252,7 @@ impl Tally {
         );
         if self.workload.info().is_load_test() {
             warnings.extend(self.client_checks.warnings(&self.workload, &result.metrics, reports));
+            warnings.extend(self.imbalance.warning());
         }
         if self.workload.cache == Cache::Shared {
             warnings.extend(hits.unplanned(self.requests.completed.unwrap_or(0)));
@@ -298,6 +306,8 @@ fn copy_reported_facts(reports: Vec<RoundReport>, result: &mut JobResult) {
     result.canary = (passed > 0).then_some(CanaryResult { passed, failure: None });
     let neighbours: BTreeSet<_> = reports.iter().flat_map(|report| &report.neighbours).collect();
     result.neighbours = neighbours.into_iter().cloned().collect();
+    result.shares = shares::over_rounds(&reports);
+    result.clock_uncertainty_ms = share::clock_uncertainty_ms(&result.shares);
     if let Some(first) = reports.into_iter().next() {
         result.input_digest = Some(first.input_digest);
         result.engine_facts = Some(first.facts);
