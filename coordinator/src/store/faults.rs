@@ -126,7 +126,7 @@ impl Store {
     }
 
     /// Ends two kinds of attempt. A silent agent loses a preparation that another agent waits for.
-    /// An online agent's attempt fails when it passes its deadline.
+    /// An online agent's job fails when its attempt passes the deadline.
     async fn end_stuck_attempts(&self, reachable_ms: i64) -> Result<()> {
         let query = self.sql(
             "SELECT a.id, a.agent, CASE WHEN g.seen_ms <= {now} - $2 THEN 1 ELSE 0 END AS silent
@@ -143,12 +143,26 @@ impl Store {
             if row.number::<u8>("silent")? == 1 {
                 self.lose_attempt(&mut tx, &attempt).await?;
             } else {
-                let reason = "it passed its deadline; raise [guard] deadline_seconds";
-                self.fail_attempt(&mut tx, &attempt, Status::Failed, reason).await?;
+                self.end_overdue_attempt(&mut tx, &attempt).await?;
             }
             self.commit_work(tx, &attempt.run).await?;
         }
         Ok(())
+    }
+
+    /// A round only lapses, and the agent's next heartbeat stops it. It may have ended in time and
+    /// been kept on the agent's disk by an outage, and then it still counts when it arrives.
+    async fn end_overdue_attempt(&self, tx: &mut Tx, attempt: &OpenAttempt) -> Result<()> {
+        let reason = "it passed its deadline; raise [guard] deadline_seconds";
+        match attempt.job {
+            None => self.fail_attempt(tx, attempt, Status::Failed, reason).await,
+            // Another coordinator came first.
+            Some(_) if attempt.state == AttemptState::Lapsed => Ok(()),
+            Some(job) => {
+                self.requeue_attempt(tx, attempt, AttemptEvent::Lapse).await?;
+                self.end_jobs(tx, &attempt.run, JobScope::One(job), Status::Failed, reason).await
+            }
+        }
     }
 
     /// Fails the agent's open jobs in one run. A round that the agent is still measuring, or has on

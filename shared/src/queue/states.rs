@@ -83,11 +83,11 @@ impl Event for TaskEvent {
 pub enum AttemptEvent {
     /// The agent reports an output.
     Count,
-    /// The agent reports a failure, or the attempt passes its deadline.
+    /// The agent reports a failure, or a preparation passes its deadline.
     Fail,
     /// The agent asks for new work without having reported, or another agent takes over.
     Lose,
-    /// The agent has been away for longer than the run waits.
+    /// The agent has been away for longer than the run waits, or the round passes its deadline.
     Lapse,
     /// The attempt's task is dropped, or another share of its round ends without a report.
     Cancel,

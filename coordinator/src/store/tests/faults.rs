@@ -14,6 +14,8 @@ on_both! {
     a_round_that_comes_late_counts_and_a_retry_runs_only_the_rest,
     a_silent_agent_s_preparation_passes_to_one_that_waits,
     an_attempt_ends_at_its_deadline,
+    a_finished_round_counts_although_it_arrives_after_its_deadline,
+    a_round_that_hangs_after_it_has_lapsed_is_stopped_at_its_deadline,
     an_agent_cannot_write_another_s_attempt,
 }
 
@@ -164,6 +166,32 @@ async fn an_attempt_ends_at_its_deadline(store: Store) {
     enforce_deadlines(&store, Duration::ZERO).await;
     assert!(!may_continue(&store, &attempt).await);
     assert_eq!(jobs(&store, &run).await, [(Status::Failed, 0)]);
+}
+
+async fn a_finished_round_counts_although_it_arrives_after_its_deadline(store: Store) {
+    let mut spec = RunSpec { rounds: 1, ..fixtures::spec() };
+    spec.guard.deadline_seconds = Some(0.01);
+    let run = submit(&store, &spec, &["a"]).await;
+    prepare(&store, "a").await;
+    let late = claim(&store, "a").await.attempt;
+    enforce_deadlines(&store, Duration::ZERO).await;
+    assert!(!may_continue(&store, &late).await);
+    assert_eq!(jobs(&store, &run).await, [(Status::Failed, 0)]);
+    measure(&store, &late, &two_samples()).await;
+    assert_eq!(jobs(&store, &run).await, [(Status::Succeeded, 1)]);
+}
+
+async fn a_round_that_hangs_after_it_has_lapsed_is_stopped_at_its_deadline(store: Store) {
+    let mut spec = impatient();
+    spec.guard.deadline_seconds = Some(0.01);
+    submit(&store, &spec, &["a"]).await;
+    prepare(&store, "a").await;
+    let hung = claim(&store, "a").await.attempt;
+    store.unlink("a", "link").await.unwrap();
+    enforce_deadlines(&store, Duration::MAX).await;
+    store.register(&fixtures::agent("a"), "process", "link").await.unwrap();
+    enforce_deadlines(&store, Duration::MAX).await;
+    assert!(!may_continue(&store, &hung).await);
 }
 
 async fn an_agent_cannot_write_another_s_attempt(store: Store) {
