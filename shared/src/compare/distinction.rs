@@ -34,7 +34,11 @@ const ASPECTS: [Aspect; 13] = [
 pub(super) fn distinctions(results: &[&JobResult]) -> Vec<Option<String>> {
     let mut phrases = vec![Vec::new(); results.len()];
     for aspect in ASPECTS {
-        for namesakes in namesakes(results, &phrases) {
+        let groups = namesakes(results, &phrases);
+        if groups.is_empty() {
+            break;
+        }
+        for namesakes in groups {
             let values = Vec::from_iter(namesakes.iter().map(|&index| aspect(results[index])));
             let mut common = values[0].clone();
             common.retain(|value| values.iter().all(|others| others.contains(value)));
