@@ -77,8 +77,10 @@ fn results_table(results: &[JobResult], comparisons: &[Comparison]) -> String {
     let mut rows = vec![header];
     for result in results {
         let machine = match result.machine() {
-            Some(machine) if machine != result.agent => format!("{} ({machine})", result.agent),
-            _ => result.agent.clone(),
+            Some(machine) if machine != result.agent => {
+                format!("{} ({machine})", result.agents().join(", "))
+            }
+            _ => result.agents().join(", "),
         };
         let mut row =
             vec![result.job.clone(), machine, result.model.clone(), result.engine_label.clone()];

@@ -35,6 +35,7 @@ impl Summaries {
     pub fn row(&self, result: &JobResult) -> Row {
         let warnings: Vec<_> =
             result.warnings.iter().map(|warning| warning.code.as_str()).collect();
+        let is_shared = !result.partners.is_empty();
         let mut row = Row::default();
         row.add_all([
             ("run", text(&result.run)),
@@ -74,6 +75,8 @@ impl Summaries {
             ("cost_per_million_tokens", Cell::Number(result.cost_per_million_tokens)),
             ("engine_label", text(&result.engine_label)),
             ("url", maybe_text(server_url(result))),
+            ("load_agents", maybe_text(is_shared.then(|| result.agents().join(" ")))),
+            ("clock_uncertainty_ms", Cell::Number(result.clock_uncertainty_ms)),
         ]);
         row
     }
