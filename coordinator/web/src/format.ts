@@ -28,7 +28,8 @@ export function bytes(count: number | bigint): string {
 
 /** A ratio as a change, such as +5.2%. */
 export function change(ratio: number): string {
-  return `${ratio < 1 ? "−" : "+"}${Math.abs(100 * (ratio - 1)).toFixed(1)}%`;
+  const size = Math.abs(100 * (ratio - 1)).toFixed(1);
+  return Number(size) ? `${ratio < 1 ? "−" : "+"}${size}%` : "0%";
 }
 
 export function counted(count: number | bigint, noun: string): string {
@@ -51,8 +52,15 @@ export function words(keyword: string): string {
   return keyword.replaceAll("_", " ");
 }
 
-export function joined(parts: (string | false | undefined)[], separator = " · "): string {
-  return parts.filter(Boolean).join(separator);
+type MaybeText = string | false | undefined;
+
+/** Leaves out the parts that are missing or empty. */
+export function present(parts: MaybeText[]): string[] {
+  return parts.flatMap((part) => part || []);
+}
+
+export function joined(parts: MaybeText[], separator = " · "): string {
+  return present(parts).join(separator);
 }
 
 type NamedResult = Pick<Side, "agent" | "device" | "model" | "engineLabel">;
@@ -65,8 +73,8 @@ export function place(side: Pick<Side, "agent" | "device">): string {
 export function namer(all: NamedResult[]): (side: NamedResult) => string {
   const parts = [place, (side: NamedResult) => side.engineLabel, (side: NamedResult) => side.model];
   const differing = parts.filter((part) => new Set(all.map(part)).size > 1);
-  return (side) =>
-    joined((differing.length ? differing : parts.slice(0, 2)).map((part) => part(side)));
+  const shown = differing.length ? differing : parts.slice(0, 2);
+  return (side) => joined(shown.map((part) => part(side)));
 }
 
 export function processor({ cpu, arch, memory }: Hardware): string {
@@ -87,10 +95,30 @@ export function gpus({ accelerators }: Hardware): string {
     .join("; ");
 }
 
-export function pairs(values: Record<string, Setting | string | number> = {}): string {
-  const text = (value: Setting | string | number) =>
-    String(typeof value === "object" ? value.value.value : value);
-  return Object.entries(values)
-    .map(([key, value]) => `${key}=${text(value)}`)
+type Values = Record<string, Setting | string | number>;
+
+export function entries(values: Values = {}): [key: string, text: string][] {
+  return Object.entries(values).map(([key, value]) => [
+    key,
+    String(typeof value === "object" ? value.value.value : value),
+  ]);
+}
+
+export function pairs(values?: Values): string {
+  return entries(values)
+    .map((pair) => pair.join("="))
     .join(" ");
+}
+
+/** The start of a digest, as the terminal shows it. */
+export function shortDigest(digest: string): string {
+  return digest.replace("sha256:", "").slice(0, 8);
+}
+
+/** Returns a function that gives each of these places or curves a name of its own. */
+export function labeller<T extends { side?: Side; distinction?: string }>(
+  all: T[],
+): (one: T) => string {
+  const nameOf = namer(all.flatMap((one) => one.side ?? []));
+  return ({ side, distinction }) => (side ? joined([nameOf(side), distinction]) : "");
 }

@@ -10,35 +10,45 @@ export interface Measure {
   interval?: Interval;
   /** The result did different work from the others, or failed more of its requests. */
   isUnranked?: boolean;
+  /** The best value that was possible, which is drawn as an outline. */
+  ideal?: number;
 }
+
+const HEIGHT = 14;
+const MIDDLE = HEIGHT / 2;
 
 /** The end of the axis. An interval may extend the axis by at most 30% of its value. */
 export function axisMax(all: Measure[]): number {
   return (
     Math.max(
+      0,
       ...all.map(({ value = 0, interval }) => Math.min(interval?.high ?? value, 1.3 * value)),
       ...all.map((measure) => measure.value ?? 0),
     ) || 1
   );
 }
 
-export function Bar({ value, interval, isUnranked, max }: Measure & { max: number }): VNode {
-  const share = (part: number) => `${(100 * Math.min(part, max)) / max}%`;
+export function Bar({ value, interval, isUnranked, ideal, max }: Measure & { max: number }): VNode {
+  const share = (part: number) => `${(100 * Math.max(0, Math.min(part, max))) / max}%`;
+  const span = (className: string, from: number, to: number) => (
+    <line class={className} x1={share(from)} x2={share(to)} y1={MIDDLE} y2={MIDDLE} />
+  );
+  const cap = (at: number) => (
+    <line class="whisker" x1={share(at)} x2={share(at)} y1={3} y2={HEIGHT - 3} />
+  );
   return (
-    <div class="track" aria-hidden="true">
-      {value !== undefined && (
-        <div class={isUnranked ? "bar apart" : "bar"} style={{ width: share(value) }} />
-      )}
-      {interval && (
-        <div
-          class={interval.high > max ? "whisker open" : "whisker"}
-          style={{
-            left: share(interval.low),
-            width: share(Math.min(interval.high, max) - interval.low),
-          }}
-        />
-      )}
-    </div>
+    <svg class="track" width="100%" height={HEIGHT} aria-hidden="true">
+      <rect class="groove" width="100%" height={HEIGHT} rx={3} />
+      {value !== undefined &&
+        (isUnranked ? (
+          span("hatched", 0, value)
+        ) : (
+          <rect class="bar" width={share(value)} height={HEIGHT} rx={3} />
+        ))}
+      {ideal !== undefined && <rect class="ideal" width={share(ideal)} height={HEIGHT} rx={3} />}
+      {interval && span("whisker", interval.low, interval.high)}
+      {interval && [interval.low, interval.high].filter((end) => end <= max).map(cap)}
+    </svg>
   );
 }
 
@@ -55,7 +65,12 @@ export function Bars({
       {rows.map((row) => (
         <li>
           <span>{row.name}</span>
-          <span class="figure">{amount(metric, row.value)}</span>
+          <span class="figure">
+            {amount(metric, row.value)}
+            {row.ideal !== undefined && (
+              <span class="quiet"> of {amount(metric, row.ideal)} possible</span>
+            )}
+          </span>
           <Bar {...row} max={max} />
         </li>
       ))}

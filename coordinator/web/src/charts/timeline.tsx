@@ -5,45 +5,12 @@ import type { VNode } from "preact";
 import type { Point } from "../../gen/regatta/v1/result_pb";
 import type { GetRoundResponse, Span } from "../../gen/regatta/v1/result_service_pb";
 import { figure, words } from "../format";
-import { type Axis, Frame, Legend, fromZero } from "./frame";
-
-type Line = [name: string, read: (point: Point) => number | undefined];
-
-const gib = (bytes?: bigint) => (bytes === undefined ? undefined : Number(bytes) / 2 ** 30);
-const count = (value?: bigint) => (value === undefined ? undefined : Number(value));
-const percent = (share?: number) => (share === undefined ? undefined : 100 * share);
-const PANELS: [label: string, lines: Line[]][] = [
-  [
-    "Engine's queue",
-    [
-      ["running requests", (point) => count(point.runningRequests)],
-      ["queued requests", (point) => count(point.queuedRequests)],
-    ],
-  ],
-  ["KV cache (%)", [["in use", (point) => percent(point.kvCacheShare)]]],
-  [
-    "Memory (GiB)",
-    [
-      ["engine's processes", (point) => gib(point.processBytes)],
-      ["GPU", (point) => gib(point.deviceBytes)],
-    ],
-  ],
-  [
-    "CPU (cores)",
-    [
-      ["engine", (point) => point.engineCores],
-      ["other processes", (point) => point.otherCores],
-    ],
-  ],
-  ["GPU use (%)", [["GPU", (point) => point.gpuPercent]]],
-  [
-    "Power (W)",
-    [
-      ["GPU", (point) => point.gpuWatts],
-      ["CPU", (point) => point.cpuWatts],
-    ],
-  ],
-];
+import type { CsvRows } from "./csv";
+import { type Axis, Frame, fromZero } from "./frame";
+import { Key } from "./legend";
+import { PANELS, type Panel } from "./panels";
+import { Plot } from "./plot";
+import type { Series } from "./series";
 
 export function Timeline({ round: { spans, points } }: { round: GetRoundResponse }): VNode {
   const times = [
@@ -52,47 +19,77 @@ export function Timeline({ round: { spans, points } }: { round: GetRoundResponse
   ];
   const x: Axis = { domain: [Math.min(0, ...times) / 1000, Math.max(1, ...times) / 1000] };
   const labelled = { ...x, label: "Seconds" };
-  const allPanels = PANELS.map(([label, lines]) => ({
-    label,
-    lines: lines.filter(([, read]) => points.some((point) => read(point) !== undefined)),
-  }));
-  const panels = allPanels.filter((panel) => panel.lines.length);
-  const missing = allPanels.filter((panel) => !panel.lines.length);
+  const panels = measuredPanels(points);
+  const missing = PANELS.filter(
+    ({ name, isRare }) => !isRare && !panels.some((panel) => panel.name === name),
+  );
   return (
     <div class="timeline">
-      {spans.length > 0 && <Requests spans={spans} axis={panels.length ? x : labelled} />}
-      {panels.map(({ label, lines }, index) => (
-        <div>
-          <Legend names={lines.map(([name]) => name)} />
-          <Frame
-            description={`${label} over the round`}
-            height={index === panels.length - 1 ? 142 : 110}
-            x={index === panels.length - 1 ? labelled : x}
-            y={{ domain: fromZero(lines.flatMap(([, read]) => points.map(read))), label }}
-          >
-            {(x, y) =>
-              lines.map(([, read], series) => {
-                const place = (point: Point) => {
-                  const value = read(point);
-                  return value === undefined ? [] : [`${x(Number(point.atMs) / 1000)},${y(value)}`];
-                };
-                return (
-                  <polyline
-                    class={`line series-${series} ${series ? "dashed" : ""}`}
-                    points={points.flatMap(place).join(" ")}
-                  />
-                );
-              })
-            }
-          </Frame>
-        </div>
+      {spans.length > 0 && <Requests spans={spans} axis={labelled} />}
+      {panels.map((panel, index) => (
+        <Telemetry
+          key={panel.name}
+          panel={panel}
+          points={points}
+          axis={index === panels.length - 1 ? labelled : x}
+        />
       ))}
       <p class="quiet small">
         The engine starts and warms up before 0 s.
-        {missing.length > 0 &&
-          ` Not measured: ${missing.map((panel) => panel.label.replace(/ \(.*/, "")).join(", ")}.`}
+        {missing.length > 0 && ` Not measured: ${missing.map((panel) => panel.name).join(", ")}.`}
       </p>
     </div>
+  );
+}
+
+/** The telemetry as a table, with a row for each moment. */
+export function telemetryRows({ points }: GetRoundResponse): CsvRows {
+  const columns = measuredPanels(points).flatMap((panel) =>
+    panel.lines.map(([line, read]) => ({ heading: `${title(panel)}: ${line}`, read })),
+  );
+  return [
+    ["Seconds", ...columns.map((column) => column.heading)],
+    ...points.map((point) => [seconds(point), ...columns.map((column) => column.read(point))]),
+  ];
+}
+
+function measuredPanels(points: Point[]): Panel[] {
+  return PANELS.map((panel) => ({
+    ...panel,
+    lines: panel.lines.filter(([, read]) => points.some((point) => read(point) !== undefined)),
+  })).filter((panel) => panel.lines.length);
+}
+
+function title({ name, unit }: Panel): string {
+  return unit ? `${name} (${unit})` : name;
+}
+
+function seconds(point: Point): number {
+  return Number(point.atMs) / 1000;
+}
+
+function Telemetry({ panel, points, axis }: { panel: Panel; points: Point[]; axis: Axis }): VNode {
+  const shown = (value: number) =>
+    panel.axis?.format?.(value) ??
+    `${Number.isInteger(value) ? value : figure(value)} ${panel.unit ?? ""}`;
+  const series = panel.lines.map<Series>(([name, read], index) => ({
+    name,
+    style: index % 2 ? "dashed" : "line",
+    marks: points.flatMap((point) => {
+      const y = read(point);
+      const x = seconds(point);
+      return y === undefined ? [] : [{ x, y, details: [`${shown(y)} at ${x.toFixed(1)} s`] }];
+    }),
+  }));
+  const values = series.flatMap(({ marks }) => marks.map((mark) => mark.y));
+  const domain = (panel.domain ?? fromZero)(values);
+  return (
+    <Plot
+      description={`${title(panel)} over the round`}
+      height={(panel.height ?? 110) + (axis.label ? 34 : 0)}
+      series={series}
+      axes={() => [axis, { domain, label: title(panel), ...panel.axis }]}
+    />
   );
 }
 
@@ -107,24 +104,18 @@ function Requests({ spans, axis }: { spans: Span[]; axis: Axis }): VNode {
       laneEnds[lane] = span.endedMs;
       return { span, lane };
     });
+  const key = (name: string, className: string) => (
+    <li>
+      <Key name={name}>
+        <path class={className} d="M-8-5H8V5H-8z" />
+      </Key>
+    </li>
+  );
   return (
-    <div>
-      <ul class="legend">
-        <li>
-          <span class="key waiting" /> until the first token
-        </li>
-        <li>
-          <span class="key" /> decoding
-        </li>
-        {spans.some((span) => span.errorKind) && (
-          <li>
-            <span class="key broken" /> failed
-          </li>
-        )}
-      </ul>
+    <div class="plot">
       <Frame
         description="When each request was waiting and decoding"
-        height={Math.min(260, 32 + 22 * laneEnds.length) + (axis.label ? 32 : 0)}
+        height={Math.min(260, 36 + 22 * laneEnds.length) + 34}
         x={axis}
         y={{ domain: [laneEnds.length, 0], label: "Requests", ticks: [] }}
       >
@@ -149,6 +140,11 @@ function Requests({ spans, axis }: { spans: Span[]; axis: Axis }): VNode {
           })
         }
       </Frame>
+      <ul class="legend">
+        {key("until the first token", "fill waiting")}
+        {key("decoding", "fill")}
+        {spans.some((span) => span.errorKind) && key("failed", "fill broken")}
+      </ul>
     </div>
   );
 }

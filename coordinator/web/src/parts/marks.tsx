@@ -4,20 +4,21 @@ import type { VNode } from "preact";
 
 import type { Progress } from "../../gen/regatta/v1/machine_pb";
 import type { Comparison, Interval, Warning } from "../../gen/regatta/v1/result_pb";
-import { bytes, figure, joined, words } from "../format";
-import { amount, name } from "../metrics";
+import { UNKNOWN, bytes, change, figure, joined, words } from "../format";
+import { amount, name, range, rawUnit } from "../metrics";
 import { Term } from "./term";
 
 const BADGES: [tone: string, sign: string, keywords: string][] = [
   ["good", "▲", "faster better promoted"],
-  ["good", "✓", "succeeded viable checked in_force"],
+  ["good", "✓", "succeeded viable checked in_force found passed fast not_slower"],
+  ["good", "✓", "active resolved acknowledged"],
   ["good", "●", "idle"],
-  ["bad", "▼", "slower worse"],
-  ["bad", "✕", "failed"],
-  ["busy", "◐", "running finalist"],
-  ["doubt", "?", "inconclusive"],
+  ["bad", "▼", "slower worse slow regression"],
+  ["bad", "✕", "failed missed baseline_failed run_failed agent_gone"],
+  ["busy", "◐", "running finalist pausing queued started confirming"],
+  ["doubt", "?", "inconclusive unclear range slightly_slow"],
   ["doubt", "≠", "not_comparable"],
-  ["doubt", "○", "offline paused void cancelled"],
+  ["doubt", "○", "offline paused void cancelled outdated hardware skipped busy"],
   ["plain", "=", "same"],
 ];
 
@@ -59,12 +60,49 @@ export function Verdict({ comparison }: { comparison: Comparison }): VNode {
 }
 
 export function Range({ metric, interval }: { metric: string; interval?: Interval }): VNode | null {
-  return interval ? (
-    <small class="quiet">
-      {amount(metric, interval.low).replace(/ (ms|\w+\/\w)$/, "")} to{" "}
-      {amount(metric, interval.high)}
-    </small>
-  ) : null;
+  return interval ? <small class="quiet">{range(metric, interval)}</small> : null;
+}
+
+interface AmountProps {
+  metric: string;
+  value?: number;
+  interval?: Interval;
+}
+
+/** A value with its unit and interval. A table's CSV gets the numbers, not this text. */
+export function Amount({ metric, value, interval }: AmountProps): VNode {
+  if (value === undefined) return <span class="unsaved">{UNKNOWN}</span>;
+  return (
+    <data
+      value={value}
+      data-unit={rawUnit(metric)}
+      data-low={interval?.low}
+      data-high={interval?.high}
+    >
+      {amount(metric, value)}
+      <Range metric={metric} interval={interval} />
+    </data>
+  );
+}
+
+/** A ratio as a change, with its interval. */
+export function Change({ ratio, interval }: { ratio: number; interval?: Interval }): VNode {
+  return (
+    <data value={ratio} data-unit="ratio" data-low={interval?.low} data-high={interval?.high}>
+      {change(ratio)}
+      {interval && (
+        <small class="quiet">
+          {change(interval.low)} to {change(interval.high)}
+        </small>
+      )}
+    </data>
+  );
+}
+
+/** A whole number, or a load. A table's CSV gets it as a number. */
+export function Count({ value }: { value?: number | bigint }): VNode {
+  if (value === undefined) return <span class="unsaved">{UNKNOWN}</span>;
+  return <data value={String(value)}>{value.toLocaleString("en")}</data>;
 }
 
 export function WarningNotice({ warning, about }: { warning: Warning; about?: string }): VNode {
@@ -79,7 +117,7 @@ export function WarningNotice({ warning, about }: { warning: Warning; about?: st
 }
 
 /** Shows the parts of a message that are between backticks as code. */
-function WithCode({ text }: { text: string }): VNode {
+export function WithCode({ text }: { text: string }): VNode {
   return <>{text.split("`").map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>;
 }
 
