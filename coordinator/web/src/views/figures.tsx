@@ -4,12 +4,13 @@ import type { ComponentChildren, VNode } from "preact";
 
 import type { JobResult } from "../../gen/regatta/v1/result_pb";
 import type { GetRoundResponse } from "../../gen/regatta/v1/result_service_pb";
+import { ChartCard } from "../charts/chart-card";
 import { Histogram } from "../charts/histogram";
-import { Timeline } from "../charts/timeline";
+import { Timeline, telemetryRows } from "../charts/timeline";
 import { counted, joined, place, words } from "../format";
 import { ALL_METRICS, type MetricKey, amount, headline } from "../metrics";
 import { Card, Heading, Table } from "../parts/layout";
-import { Badge, WarningNotice, Range } from "../parts/marks";
+import { Amount, Badge, Count, WarningNotice, Range } from "../parts/marks";
 import { MetricName } from "../parts/term";
 
 const TILES: MetricKey[] = [
@@ -17,9 +18,16 @@ const TILES: MetricKey[] = [
   "prefill_tok_s",
   "ttft_ms",
   "output_throughput_tok_s",
+  "item_throughput_items_s",
   "accuracy",
   "peak_memory_bytes",
 ];
+
+/** What a saved chart of the result says that it is about. */
+export function subjectOf(result: JobResult): string {
+  const { engineLabel, model, workload, job } = result;
+  return joined([place(result), engineLabel, model, workload, `job ${job}`]);
+}
 
 export function Summary({
   result,
@@ -85,7 +93,7 @@ export function Summary({
           <Table
             columns="<>"
             head={["Kind", "Requests"]}
-            rows={incomplete.map(([kind, count]) => [words(kind), count.toLocaleString("en")])}
+            rows={incomplete.map(([kind, count]) => [words(kind), <Count value={count} />])}
           />
         </Card>
       )}
@@ -109,14 +117,18 @@ export function Round({
           drawn. Its figures are kept.
         </div>
       )}
-      <Card title={<>Timeline{truncationNote}</>} note={note}>
+      <ChartCard
+        title={<>Timeline{truncationNote}</>}
+        note={note}
+        rows={round.points.length ? () => telemetryRows(round) : undefined}
+      >
         <Timeline round={round} />
-      </Card>
+      </ChartCard>
       <div class="cards">
         {round.histograms.map((histogram) => (
-          <Card title={<MetricName metric={histogram.metric} />} note="in this round">
+          <ChartCard title={<MetricName metric={histogram.metric} />} note="in this round">
             <Histogram histogram={histogram} />
-          </Card>
+          </ChartCard>
         ))}
       </div>
     </>
@@ -129,17 +141,14 @@ export function Figures({ result }: { result: JobResult }): VNode | null {
   );
   const row = (metric: string) => {
     const { value, distribution } = result.metrics[metric] ?? {};
-    const cells = [
-      value ?? distribution?.p50,
-      distribution?.mean,
-      distribution?.p90,
-      distribution?.p99,
-    ].map((cell) => cell !== undefined && amount(metric, cell));
-    const interval = result.intervals[metric];
+    const main = value ?? distribution?.p50;
+    const cells = [distribution?.mean, distribution?.p90, distribution?.p99].map(
+      (cell) => cell !== undefined && <Amount metric={metric} value={cell} />,
+    );
     return [
       <MetricName metric={metric} />,
+      <Amount metric={metric} value={main} interval={result.intervals[metric]} />,
       ...cells,
-      interval && <Range metric={metric} interval={interval} />,
       words(result.sources[metric] ?? ""),
     ];
   };
@@ -147,9 +156,10 @@ export function Figures({ result }: { result: JobResult }): VNode | null {
   return (
     <details class="card">
       <summary>Every metric, over all rounds</summary>
+      <p class="quiet small">Under a value is its 95% interval.</p>
       <Table
-        columns="<>>>>><"
-        head={["Metric", "Value or median", "Mean", "p90", "p99", "95% interval", "Measured by"]}
+        columns="<>>>><"
+        head={["Metric", "Value or median", "Mean", "p90", "p99", "Measured by"]}
         rows={measured.map(row)}
       />
     </details>
