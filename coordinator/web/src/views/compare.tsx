@@ -1,21 +1,29 @@
-// The front page: a ranking of the results of one workload.
+// Compares the latest results of one workload, or all the results of one run.
 
 import type { VNode } from "preact";
 
-import type { Ranking as RankingMessage } from "../../gen/regatta/v1/result_pb";
 import type { MeasuredWorkload } from "../../gen/regatta/v1/result_service_pb";
 import { api } from "../api";
-import { counted } from "../format";
+import { Subject } from "../charts/chart-card";
+import { counted, shortDigest } from "../format";
 import { type MetricKey, name, withCurrent } from "../metrics";
-import { Card, Choice, Heading, Pager } from "../parts/layout";
-import { Await, Empty } from "../parts/states";
+import { Choice, Heading, Pager } from "../parts/layout";
+import { Await, Empty, Failure } from "../parts/states";
 import { useQuery } from "../query";
 import { type Params, go, href } from "../route";
+import "../styles/views.css";
+import { AccuracyAgainstSpeed } from "./accuracy";
+import { MetricCharts } from "./metric-charts";
+import { subjectOf } from "./places";
+import { Prices, priceParams, pricesIn, targetsOf } from "./prices";
 import { Ranking } from "./ranking";
+import { RunCharts } from "./run-charts";
+import { Sweeps } from "./sweeps";
 
 const METRIC_CHOICES: MetricKey[] = [
   "decode_tok_s",
   "output_throughput_tok_s",
+  "item_throughput_items_s",
   "prefill_tok_s",
   "ttft_ms",
   "tpot_ms",
@@ -24,25 +32,88 @@ const METRIC_CHOICES: MetricKey[] = [
   "load_ms",
   "accuracy",
 ];
-const PRICE_PREFIX = "price.";
 const ALL_MODELS = "*";
+/** A run may have 2,000 results, and each place is drawn a dozen times. */
+const MAX_PLACES_OF_A_RUN = 50;
+
+const sideBySide = (a: string, b: string) => href("pair", { a, b });
 
 export function Compare({ params }: { params: Params }): VNode {
+  return params.run ? <OneRun run={params.run} params={params} /> : <AllRuns params={params} />;
+}
+
+function OneRun({ run, params }: { run: string; params: Params }): VNode {
+  const prices = pricesIn(params);
+  const query = useQuery(
+    [run],
+    async (options) => {
+      const [{ rankings }, { sweeps }] = await Promise.all([
+        api.runs.compareRuns({ runs: [run], prices }, options),
+        api.results.getSweeps({ run, prices }, options),
+      ]);
+      const best = rankings.map((all) => ({
+        ...all,
+        places: all.places.slice(0, MAX_PLACES_OF_A_RUN),
+      }));
+      return { rankings: best, sweeps };
+    },
+    { refresh: prices },
+  );
+  const workload = query.data?.rankings[0]?.workloadDigest;
+  return (
+    <>
+      <Heading
+        title="Compare"
+        note={`The results of run ${run}, each against its workload's first.`}
+      >
+        <a class="button" href={href("run", { run })}>
+          Open the run
+        </a>
+        <a class="button" href={href("compare", { ...priceParams(params), workload })}>
+          Compare with all runs
+        </a>
+      </Heading>
+      <Await query={query}>
+        {({ rankings, sweeps }) => (
+          <>
+            {!rankings.length && (
+              <Empty title="Nothing to compare">No job of this run has succeeded yet.</Empty>
+            )}
+            {rankings.some((ranking) => ranking.total > ranking.places.length) && (
+              <div class="notice">
+                Each ranking shows its first {MAX_PLACES_OF_A_RUN} results.{" "}
+                <code>regatta compare {run}</code> lists them all.
+              </div>
+            )}
+            <RunCharts rankings={rankings} sweeps={sweeps} links={{ sideBySide }} />
+            <Prices
+              targets={targetsOf(rankings.flatMap((ranking) => ranking.places))}
+              view="compare"
+              params={params}
+            />
+          </>
+        )}
+      </Await>
+    </>
+  );
+}
+
+function AllRuns({ params }: { params: Params }): VNode {
   const query = useQuery([], (options) => api.results.listWorkloads({}, options));
   return (
     <>
       <Heading
         title="Compare"
         note="The latest result for each machine, engine and choice of settings that ran the same workload."
-      />
+      >
+        <a class="button" href={href("pair")}>
+          Set two results side by side
+        </a>
+      </Heading>
       <Await query={query}>
         {({ workloads }) =>
-          workloads[0] ? (
-            <WorkloadRanking
-              all={workloads}
-              defaultWorkload={workloads.find((measured) => measured.places > 1) ?? workloads[0]}
-              params={params}
-            />
+          workloads.length ? (
+            <OneWorkload all={workloads} params={params} />
           ) : (
             <Empty
               title="No results yet"
@@ -57,71 +128,62 @@ export function Compare({ params }: { params: Params }): VNode {
   );
 }
 
-function WorkloadRanking({
-  all,
-  defaultWorkload,
-  params,
-}: {
-  all: MeasuredWorkload[];
-  defaultWorkload: MeasuredWorkload;
-  params: Params;
-}): VNode {
-  const workload = params.workload ?? defaultWorkload.workloadDigest;
+/** `all` has the most recently measured first. */
+function OneWorkload({ all, params }: { all: MeasuredWorkload[]; params: Params }): VNode {
   const withDigest = (digest: string) =>
     all.filter((measured) => measured.workloadDigest === digest);
-  const model =
-    params.model ??
-    withDigest(workload).find((measured) => measured.places > 1)?.model ??
-    ALL_MODELS;
-  const priced = Object.entries(params).filter(
-    ([key, value]) => key.startsWith(PRICE_PREFIX) && value && Number(value) >= 0,
-  );
-  const request = {
+  const resultCount = (digest: string) =>
+    withDigest(digest).reduce((sum, measured) => sum + measured.places, 0);
+  const digests = [...new Set(all.map((measured) => measured.workloadDigest))];
+  const workload =
+    params.workload ?? digests.find((digest) => resultCount(digest) > 1) ?? digests[0] ?? "";
+  // If the latest model ran alone, it can be compared only with other models.
+  const [latest] = withDigest(workload);
+  const model = params.model ?? (latest && latest.places > 1 ? latest.model : ALL_MODELS);
+
+  const scope = {
     workloadDigest: workload,
     model: model === ALL_MODELS ? undefined : model,
+    prices: pricesIn(params),
+  };
+  const request = {
+    ...scope,
     metric: params.metric,
     baseline: params.baseline,
+    firstAsBaseline: true,
     pageToken: params.page,
-    prices: Object.fromEntries(
-      priced.map(([key, value]) => [key.slice(PRICE_PREFIX.length), Number(value)]),
-    ),
   };
   const query = useQuery([workload, model], (options) => api.results.getRanking(request, options), {
     refresh: request,
   });
+  const sweeps = useQuery([workload, model], (options) => api.results.getSweeps(scope, options), {
+    refresh: scope,
+  });
   const current = { ...params, workload, model };
   const ranking = query.data?.ranking;
-  const workloads = all.filter((measured) => withDigest(measured.workloadDigest)[0] === measured);
-  const resultCount = (digest: string) =>
-    counted(
-      withDigest(digest).reduce((sum, measured) => sum + measured.places, 0),
-      "result",
-    );
   const metrics = METRIC_CHOICES.filter(
     (key) => key === ranking?.metric || ranking?.places.some((place) => key in place.values),
   );
+  const { x, y, scale } = params;
   return (
     <>
       <div class="controls">
         <Choice
           label="Workload"
           value={workload}
-          options={workloads.map((measured) => [
-            measured.workloadDigest,
-            `${measured.workload}: ${measured.shape} (${resultCount(measured.workloadDigest)})`,
+          options={withCurrent(digests, workload).map((digest) => [
+            digest,
+            `${describe(digest, all)} (${counted(resultCount(digest), "result")})`,
           ])}
-          onChoose={(workload) => go("compare", { ...Object.fromEntries(priced), workload })}
+          onChoose={(workload) => go("compare", { ...priceParams(params), x, y, scale, workload })}
         />
         <Choice
           label="Model"
           value={model}
-          options={[
-            [ALL_MODELS, "All models"],
-            ...withDigest(workload).map((measured): [string, string] => [
-              measured.model,
-              measured.model,
-            ]),
-          ]}
+          options={withCurrent(
+            [ALL_MODELS, ...withDigest(workload).map((measured) => measured.model)],
+            model,
+          ).map((option) => [option, option === ALL_MODELS ? "All models" : option])}
           onChoose={(model) =>
             go("compare", { ...current, model, page: undefined, baseline: undefined })
           }
@@ -136,14 +198,21 @@ function WorkloadRanking({
       <Await query={query}>
         {({ nextPageToken }) =>
           ranking && (
-            <>
+            <Subject.Provider value={subjectOf(ranking)}>
               <Ranking
                 ranking={ranking}
-                baselineLink={(baseline) => href("compare", { ...current, baseline })}
+                links={{
+                  sideBySide,
+                  asBaseline: (baseline) => href("compare", { ...current, baseline }),
+                }}
               />
-              <Prices ranking={ranking} params={current} />
               <Pager view="compare" params={current} next={nextPageToken} />
-            </>
+              {sweeps.error && !query.error && <Failure error={sweeps.error} />}
+              <Sweeps sweeps={sweeps.data?.sweeps ?? []} />
+              <AccuracyAgainstSpeed ranking={ranking} />
+              <MetricCharts ranking={ranking} />
+              <Prices targets={targetsOf(ranking.places)} view="compare" params={current} />
+            </Subject.Provider>
           )
         }
       </Await>
@@ -151,32 +220,14 @@ function WorkloadRanking({
   );
 }
 
-function Prices({ ranking, params }: { ranking: RankingMessage; params: Params }): VNode | null {
-  const priceable = ranking.places.filter((place) => "output_throughput_tok_s" in place.values);
-  const agents = [...new Set(priceable.flatMap((place) => place.side?.agent ?? []))];
-  if (!agents.length) return null;
-  return (
-    <Card
-      title="Prices"
-      note="enter each machine's hourly price, in any currency, to see the cost of a million tokens"
-    >
-      <div class="controls">
-        {agents.map((agent) => (
-          <label class="field narrow" key={agent}>
-            <span>{agent}</span>
-            <input
-              type="number"
-              min={0}
-              step="any"
-              placeholder="per hour"
-              defaultValue={params[PRICE_PREFIX + agent]}
-              onChange={(event) =>
-                go("compare", { ...params, [PRICE_PREFIX + agent]: event.currentTarget.value })
-              }
-            />
-          </label>
-        ))}
-      </div>
-    </Card>
+/** Workloads that differ only in their prompts or their seed are told apart by their digests. */
+function describe(digest: string, all: MeasuredWorkload[]): string {
+  const own = all.find((measured) => measured.workloadDigest === digest);
+  const short = shortDigest(digest);
+  if (!own) return short;
+  const hasNamesake = all.some(
+    ({ workload, shape, workloadDigest }) =>
+      workloadDigest !== digest && workload === own.workload && shape === own.shape,
   );
+  return `${own.workload}${hasNamesake ? ` ${short}` : ""}: ${own.shape}`;
 }

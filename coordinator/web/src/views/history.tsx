@@ -4,17 +4,18 @@ import type { VNode } from "preact";
 
 import type { RunSummary } from "../../gen/regatta/v1/run_service_pb";
 import type { HistoryEntry } from "../../gen/regatta/v1/result_service_pb";
-import type { JobResult } from "../../gen/regatta/v1/result_pb";
 import { api } from "../api";
+import { ChartCard, Subject } from "../charts/chart-card";
 import { Trend } from "../charts/trend";
 import { joined, place, time } from "../format";
-import { type MetricKey, amount, headline, name, whichIsBetter, withCurrent } from "../metrics";
-import { Card, Choice, Heading, Table } from "../parts/layout";
-import { Range, Verdict } from "../parts/marks";
+import { type MetricKey, headline, name, whichIsBetter, withCurrent } from "../metrics";
+import { Choice, Heading, Table } from "../parts/layout";
+import { Amount, Verdict } from "../parts/marks";
 import { Await, Empty } from "../parts/states";
 import { MetricName } from "../parts/term";
 import { useQuery } from "../query";
 import { type Params, go, href } from "../route";
+import { resultOption, runOptions } from "./result-picker";
 
 const METRIC_CHOICES: MetricKey[] = [
   "decode_tok_s",
@@ -22,6 +23,8 @@ const METRIC_CHOICES: MetricKey[] = [
   "prefill_tok_s",
   "ttft_ms",
   "tpot_ms",
+  "latency_ms",
+  "item_throughput_items_s",
   "load_ms",
   "accuracy",
 ];
@@ -73,10 +76,6 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
     },
     { refresh: [run, params] },
   );
-  const label = (result: JobResult): [string, string] => [
-    result.job,
-    joined([place(result), result.engineLabel, result.model, result.workload]),
-  ];
   return (
     <Await query={query}>
       {({ results, chosen, history }) => (
@@ -85,11 +84,8 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
             <Choice
               label="From the run"
               value={run}
-              options={runs.map((summary) => [
-                summary.run,
-                joined([summary.name, time(summary.createdMs)]),
-              ])}
-              onChoose={(run) => go("history", { run })}
+              options={runOptions(runs, run)}
+              onChoose={(run) => go("history", { run, metric: params.metric })}
             />
             <Choice
               label="Case"
@@ -97,8 +93,8 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
               options={(chosen && !results.some((result) => result.job === chosen.job)
                 ? [chosen, ...results]
                 : results
-              ).map(label)}
-              onChoose={(job) => go("history", { run, job })}
+              ).map(resultOption)}
+              onChoose={(job) => go("history", { ...params, run, job })}
             />
             <Choice
               label="Metric"
@@ -110,28 +106,28 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
               onChoose={(metric) => go("history", { run, job: chosen?.job, metric })}
             />
           </div>
-          {history ? (
-            <Card
-              title={<MetricName metric={history.metric} />}
-              note={joined([
-                whichIsBetter(history.metric),
-                "a dashed line marks a change",
-                "a hollow point is left out of the trend",
-              ])}
+          {history && chosen ? (
+            <Subject.Provider
+              value={joined([place(chosen), chosen.engineLabel, chosen.model, chosen.workload])}
             >
-              <Trend history={history} />
-              <Table
-                columns="<<><<"
-                head={[
-                  "Measured",
-                  "Version",
-                  name(history.metric),
-                  "Against the previous",
-                  "What changed",
-                ]}
-                rows={history.entries.toReversed().map((entry) => row(entry, history.metric))}
-              />
-            </Card>
+              <ChartCard
+                title={<MetricName metric={history.metric} />}
+                note={joined([whichIsBetter(history.metric), "a dashed line marks a change"])}
+              >
+                <Trend history={history} />
+                <Table
+                  columns="<<><<"
+                  head={[
+                    "Measured",
+                    "Version",
+                    name(history.metric),
+                    "Against the previous",
+                    "What changed",
+                  ]}
+                  rows={history.entries.toReversed().map((entry) => row(entry, history.metric))}
+                />
+              </ChartCard>
+            </Subject.Provider>
           ) : (
             <Empty title="No history">This case has not succeeded.</Empty>
           )}
@@ -150,11 +146,16 @@ function row(
       {measuredMs === undefined ? side?.job : time(measuredMs)}
     </a>,
     version,
-    <>
-      {amount(metric, value)}
-      <Range metric={metric} interval={interval} />
-    </>,
-    setAside ?? (comparison && <Verdict comparison={comparison} />),
+    <Amount metric={metric} value={value} interval={interval} />,
+    setAside ??
+      (comparison && (
+        <>
+          <Verdict comparison={comparison} />
+          <span class="row-links unsaved">
+            <a href={href("pair", { a: comparison.baseline?.job, b: side?.job })}>side by side</a>
+          </span>
+        </>
+      )),
     changes.join("; "),
   ];
 }

@@ -1,128 +1,74 @@
-// One workload's results in order, with their charts. The front page and a report both show this.
+// One workload's results in order. The Compare page and a report both show this.
 
 import type { VNode } from "preact";
 
 import type { Place, Ranking as RankingMessage } from "../../gen/regatta/v1/result_pb";
-import { Bar, Bars, type Measure, axisMax } from "../charts/bars";
-import { Curves } from "../charts/curves";
-import { MAX_SERIES } from "../charts/frame";
-import { UNKNOWN, counted, joined, namer, place, words } from "../format";
-import { type MetricKey, amount, whichIsBetter } from "../metrics";
-import { Card } from "../parts/layout";
+import { Bar, axisMax } from "../charts/bars";
+import { ChartCard } from "../charts/chart-card";
+import type { CsvRows } from "../charts/csv";
+import { UNKNOWN, counted, joined, place, words } from "../format";
+import { amount, whichIsBetter } from "../metrics";
 import { Badge, WarningNotice, Range, Verdict } from "../parts/marks";
 import { MetricName, Term } from "../parts/term";
 import { href } from "../route";
+import { isImported, measure } from "./places";
 
-const CHARTED: MetricKey[] = [
-  "prefill_tok_s",
-  "decode_tok_s",
-  "ttft_ms",
-  "output_throughput_tok_s",
-  "decode_ceiling_share",
-  "peak_memory_bytes",
-  "tokens_per_joule",
-  "cost",
-];
-/** These metrics are measured differently on each kind of machine, so each bar names its source. */
-const SHOWS_SOURCE: MetricKey[] = ["peak_memory_bytes", "tokens_per_joule"];
-
-function measure(entry: Place, metric: string): Measure {
-  return {
-    value: metric === "cost" ? entry.cost : entry.values[metric],
-    interval: entry.intervals[metric],
-    isUnranked: entry.rank === undefined,
-  };
+/** Where a place's links lead. A report has neither link. */
+export interface Links {
+  asBaseline?: (job: string) => string;
+  sideBySide?: (baseline: string, candidate: string) => string;
 }
 
 export function Ranking({
   ranking,
-  baselineLink,
+  links = {},
 }: {
   ranking: RankingMessage;
-  baselineLink?: (job: string) => string;
+  links?: Links;
 }): VNode {
   const { metric, places, differences, wholeStacks, total } = ranking;
-  const nameOf = namer(places.flatMap((entry) => entry.side ?? []));
-  const label = (entry: Place) => (entry.side ? nameOf(entry.side) : "");
-  const charted = CHARTED.filter((key) =>
-    places.some((entry) => measure(entry, key).value !== undefined),
-  );
-  const curves = places.filter((entry) => entry.curve.length > 1).slice(0, MAX_SERIES);
   const max = axisMax(places.map((entry) => measure(entry, metric)));
-  const imported = places.some(
-    (entry) => !/^(client|engine)/.test(entry.sources[metric] ?? "client"),
-  );
   return (
-    <>
+    <ChartCard
+      title={
+        <>
+          Ranking by <MetricName metric={metric} />
+        </>
+      }
+      note={
+        <>
+          {whichIsBetter(metric) && `${whichIsBetter(metric)} · `}
+          <Term means="The range that probably contains the true value, estimated from how much the rounds differed. An interval needs at least two rounds.">
+            95% intervals
+          </Term>
+        </>
+      }
+      rows={() => csvRows(ranking)}
+    >
       {total > 1 && (
-        <div class="notice">
+        <p class="small">
           <strong>
             {wholeStacks ? "This compares whole stacks." : "This compares hardware alone."}
           </strong>{" "}
           {wholeStacks
             ? `The results differ in ${differences.join(", ")}.`
             : "The model, engine, build and settings are the same."}
-          {imported && " Another tool measured them, by its own definitions."}
-        </div>
+          {isImported(ranking) && " Another tool measured them, by its own definitions."}
+        </p>
       )}
-      <Card
-        title={
-          <>
-            RankingMessage by <MetricName metric={metric} />
-          </>
-        }
-        note={
-          <>
-            {whichIsBetter(metric) && `${whichIsBetter(metric)} · `}
-            <Term means="The range that probably contains the true value, estimated from how much the rounds differed. An interval needs at least two rounds.">
-              95% intervals
-            </Term>
-          </>
-        }
-      >
-        <ol class="ranking">
-          {places.map((entry) => (
-            <Row
-              key={entry.side?.job}
-              entry={entry}
-              metric={metric}
-              max={max}
-              baselineLink={baselineLink}
-              isAlone={total === 1}
-            />
-          ))}
-        </ol>
-      </Card>
-      <div class="cards">
-        {charted
-          .filter((key) => key !== metric)
-          .map((key) => (
-            <Card title={<MetricName metric={key} />} note={whichIsBetter(key)}>
-              <Bars
-                metric={key}
-                rows={places.map((entry) => ({
-                  ...measure(entry, key),
-                  name: joined([
-                    label(entry),
-                    SHOWS_SOURCE.includes(key) && words(entry.sources[key] ?? ""),
-                  ]),
-                }))}
-              />
-            </Card>
-          ))}
-      </div>
-      {curves.length > 0 && (
-        <Card
-          title="As the load grows"
-          note={`each point is labelled with its ${curves[0]?.curve[0]?.rate === undefined ? "streams" : "requests a second"}`}
-        >
-          <Curves curves={curves.map((entry) => ({ name: label(entry), points: entry.curve }))} />
-        </Card>
-      )}
-      {!imported && !charted.includes("tokens_per_joule") && (
-        <p class="quiet small">Energy is not shown, because these machines reported no power.</p>
-      )}
-    </>
+      <ol class="ranking">
+        {places.map((entry) => (
+          <Row
+            key={entry.side?.job}
+            entry={entry}
+            metric={metric}
+            max={max}
+            links={links}
+            isAlone={total === 1}
+          />
+        ))}
+      </ol>
+    </ChartCard>
   );
 }
 
@@ -131,30 +77,32 @@ interface RowProps {
   metric: string;
   max: number;
   isAlone: boolean;
-  baselineLink?: (job: string) => string;
+  links: Links;
 }
 
-function Row({ entry, metric, max, isAlone, baselineLink }: RowProps): VNode | null {
-  const { side, comparison, warnings } = entry;
+function Row({ entry, metric, max, isAlone, links }: RowProps): VNode | null {
+  const { side, comparison, warnings, distinction } = entry;
   if (!side) return null;
-  const version =
-    entry.version && !side.engineLabel.includes(entry.version) && `version ${entry.version}`;
+  const title = joined([place(side), side.engineLabel, distinction]);
+  const unlessShown = (fact: string | undefined, text = fact) =>
+    fact !== undefined && !title.includes(fact) && !side.model.includes(fact) && text;
+  const codes = `⚠ ${warnings.map((warning) => words(warning.code)).join(", ")}`;
   return (
     <li>
       <span class="rank">{entry.rank ?? UNKNOWN}</span>
       <div class="who">
-        <a href={href("result", { job: side.job })}>
-          {place(side)} · {side.engineLabel}
-        </a>
+        <a href={href("result", { job: side.job })}>{title}</a>
         <small class="quiet">
           {joined([
             side.model,
-            version,
-            entry.hardware !== side.agent && entry.hardware,
+            unlessShown(entry.quantization),
+            unlessShown(entry.version, `version ${entry.version ?? ""}`),
+            unlessShown(entry.hardware),
             counted(entry.rounds, "round"),
             entry.noRankReason && `no rank: ${entry.noRankReason}`,
           ])}
         </small>
+        {warnings.length > 0 && <small class="only-saved">{codes}</small>}
       </div>
       <Bar {...measure(entry, metric)} max={max} />
       <div class="figure">
@@ -163,15 +111,18 @@ function Row({ entry, metric, max, isAlone, baselineLink }: RowProps): VNode | n
       </div>
       <div class="verdict">
         {comparison ? <Verdict comparison={comparison} /> : !isAlone && <Badge word="baseline" />}
-        {comparison && baselineLink && (
-          <a class="small" href={baselineLink(side.job)}>
-            use as baseline
-          </a>
+        {comparison && (
+          <span class="row-links unsaved">
+            {links.sideBySide && (
+              <a href={links.sideBySide(comparison.baseline?.job ?? "", side.job)}>side by side</a>
+            )}
+            {links.asBaseline && <a href={links.asBaseline(side.job)}>use as baseline</a>}
+          </span>
         )}
       </div>
       {warnings.length > 0 && (
         <details>
-          <summary>⚠ {warnings.map((warning) => words(warning.code)).join(", ")}</summary>
+          <summary>{codes}</summary>
           {warnings.map((warning) => (
             <WarningNotice warning={warning} />
           ))}
@@ -179,4 +130,36 @@ function Row({ entry, metric, max, isAlone, baselineLink }: RowProps): VNode | n
       )}
     </li>
   );
+}
+
+function csvRows({ metric, places }: RankingMessage): CsvRows {
+  const metrics = [...new Set([metric, ...places.flatMap((entry) => Object.keys(entry.values))])];
+  const columns: [heading: string, read: (entry: Place) => string | number | undefined][] = [
+    ["rank", (entry) => entry.rank],
+    ["no_rank_reason", (entry) => entry.noRankReason],
+    ["job", (entry) => entry.side?.job],
+    ["agent", (entry) => entry.side?.agent],
+    ["device", (entry) => entry.side?.device],
+    ["hardware", (entry) => entry.hardware],
+    ["model", (entry) => entry.side?.model],
+    ["quantization", (entry) => entry.quantization],
+    ["engine_label", (entry) => entry.side?.engineLabel],
+    ["version", (entry) => entry.version],
+    ["distinction", (entry) => entry.distinction],
+    ["rounds", (entry) => entry.rounds],
+    ["verdict", (entry) => entry.comparison?.verdict],
+    ["verdict_metric", (entry) => entry.comparison?.metric],
+    ["ratio", (entry) => entry.comparison?.ratio],
+    ["warnings", (entry) => entry.warnings.map((warning) => warning.code).join(" ")],
+    ["cost_per_million_tokens", (entry) => entry.cost],
+    [`${metric}_low`, (entry) => entry.intervals[metric]?.low],
+    [`${metric}_high`, (entry) => entry.intervals[metric]?.high],
+  ];
+  return [
+    [...columns.map(([heading]) => heading), ...metrics],
+    ...places.map((entry) => [
+      ...columns.map(([, read]) => read(entry)),
+      ...metrics.map((key) => entry.values[key]),
+    ]),
+  ];
 }

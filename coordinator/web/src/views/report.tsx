@@ -6,33 +6,43 @@ import { base64Decode } from "@bufbuild/protobuf/wire";
 import type { VNode } from "preact";
 import { useEffect, useMemo } from "preact/hooks";
 
-import { GetRoundResponseSchema } from "../../gen/regatta/v1/result_service_pb";
+import {
+  GetRoundResponseSchema,
+  GetSweepsResponseSchema,
+} from "../../gen/regatta/v1/result_service_pb";
 import {
   CompareRunsResponseSchema,
   GetRunResponseSchema,
 } from "../../gen/regatta/v1/run_service_pb";
+import { Subject } from "../charts/chart-card";
 import { joined, time } from "../format";
 import { Heading } from "../parts/layout";
 import { Badge } from "../parts/marks";
 import { href, useRoute } from "../route";
-import { Figures, Round, Summary } from "./figures";
+import { Figures, Round, Summary, subjectOf } from "./figures";
 import { Identity } from "./identity";
 import { Jobs } from "./jobs";
-import { Ranking } from "./ranking";
+import { RunCharts } from "./run-charts";
 import { jobCounts } from "./runs";
+import { Turns } from "./turns";
 
 /** Each value is a protobuf message in base64. */
 interface EmbeddedResponses {
   run: string;
   compared: string;
+  sweeps: string;
   rounds: Record<string, string>;
 }
 
 export function Report({ json }: { json: string }): VNode {
-  const { run, rankings, rounds } = useMemo(() => {
-    const { run, compared, rounds } = JSON.parse(json) as EmbeddedResponses;
-    const { rankings } = fromBinary(CompareRunsResponseSchema, base64Decode(compared));
-    return { run: fromBinary(GetRunResponseSchema, base64Decode(run)), rankings, rounds };
+  const { run, rankings, sweeps, rounds } = useMemo(() => {
+    const { run, compared, sweeps, rounds } = JSON.parse(json) as EmbeddedResponses;
+    return {
+      run: fromBinary(GetRunResponseSchema, base64Decode(run)),
+      rankings: fromBinary(CompareRunsResponseSchema, base64Decode(compared)).rankings,
+      sweeps: fromBinary(GetSweepsResponseSchema, base64Decode(sweeps)).sweeps,
+      rounds,
+    };
   }, [json]);
   const { job } = useRoute().params;
   useEffect(() => scrollTo(0, 0), [job]);
@@ -42,19 +52,22 @@ export function Report({ json }: { json: string }): VNode {
   if (result) {
     return (
       <main>
-        <Summary result={result}>
-          <a class="button" href={href("report")}>
-            Back to the report
-          </a>
-        </Summary>
-        {round && (
-          <Round
-            round={fromBinary(GetRoundResponseSchema, base64Decode(round))}
-            note="the first round"
-          />
-        )}
-        <Figures result={result} />
-        <Identity result={result} />
+        <Subject.Provider value={subjectOf(result)}>
+          <Summary result={result}>
+            <a class="button" href={href("report")}>
+              Back to the report
+            </a>
+          </Summary>
+          <Turns result={result} />
+          {round && (
+            <Round
+              round={fromBinary(GetRoundResponseSchema, base64Decode(round))}
+              note="the first round"
+            />
+          )}
+          <Figures result={result} />
+          <Identity result={result} />
+        </Subject.Provider>
       </main>
     );
   }
@@ -71,14 +84,7 @@ export function Report({ json }: { json: string }): VNode {
           }
         />
       )}
-      {rankings.map((ranking) => (
-        <>
-          <h2 class="section">
-            {ranking.workload} <span class="quiet">{ranking.shape}</span>
-          </h2>
-          <Ranking ranking={ranking} />
-        </>
-      ))}
+      <RunCharts rankings={rankings} sweeps={sweeps} />
       <h2 class="section">All jobs</h2>
       <Jobs results={results} />
       {plan && (

@@ -4,13 +4,17 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
 import type { JobResult } from "../../gen/regatta/v1/result_pb";
+import type { Sweep } from "../../gen/regatta/v1/result_service_pb";
 import { api } from "../api";
+import { Subject } from "../charts/chart-card";
 import { Choice } from "../parts/layout";
 import { Await } from "../parts/states";
 import { useQuery } from "../query";
 import { type Params, go, href } from "../route";
-import { Figures, Round, Summary } from "./figures";
+import { Figures, Round, Summary, subjectOf } from "./figures";
 import { Identity } from "./identity";
+import { Sweeps } from "./sweeps";
+import { Turns } from "./turns";
 
 export function Result({ params }: { params: Params }): VNode {
   const query = useQuery([params.job], (options) =>
@@ -22,10 +26,13 @@ export function Result({ params }: { params: Params }): VNode {
         if (!result) return null;
         const round = Number(params.round ?? result.byRound[0]?.round);
         return (
-          <>
+          <Subject.Provider value={subjectOf(result)}>
             <Summary result={result}>
               <a class="button" href={href("run", { run: result.run })}>
                 Open the run
+              </a>
+              <a class="button" href={href("pair", { a: result.job })}>
+                Set beside another
               </a>
               {result.status === "succeeded" && (
                 <a class="button" href={href("history", { run: result.run, job: result.job })}>
@@ -33,18 +40,24 @@ export function Result({ params }: { params: Params }): VNode {
                 </a>
               )}
             </Summary>
-            {!result.imported && round > 0 && <Rounds result={result} round={round} />}
+            <Turns result={result} />
+            {!result.imported && round > 0 && (
+              <Rounds result={result} round={round} params={params} />
+            )}
+            {result.status === "succeeded" && <OwnCurves result={result} />}
             <Figures result={result} />
             <Identity result={result} />
             {!result.imported && <Log result={result} />}
-          </>
+          </Subject.Provider>
         );
       }}
     </Await>
   );
 }
 
-function Rounds({ result: { job, byRound }, round }: { result: JobResult; round: number }): VNode {
+function Rounds(props: { result: JobResult; round: number; params: Params }): VNode {
+  const { result, round, params } = props;
+  const { job, byRound } = result;
   const query = useQuery([job], (options) => api.results.getRound({ job, round }, options), {
     refresh: round,
   });
@@ -56,10 +69,23 @@ function Rounds({ result: { job, byRound }, round }: { result: JobResult; round:
         String(figures.round),
         `${figures.round} of ${byRound.length}`,
       ])}
-      onChoose={(round) => go("result", { job, round })}
+      onChoose={(round) => go("result", { ...params, round })}
     />
   );
-  return <Await query={query}>{(data) => <Round round={data} note={choice} />}</Await>;
+  return (
+    <Subject.Provider value={`${subjectOf(result)} · round ${round}`}>
+      <Await query={query}>{(data) => <Round round={data} note={choice} />}</Await>
+    </Subject.Provider>
+  );
+}
+
+/** The sweeps of the result's run that it is a point of. */
+function OwnCurves({ result: { run, job, model } }: { result: JobResult }): VNode {
+  const request = { run, filters: [`model=${model}`] };
+  const query = useQuery([request], (options) => api.results.getSweeps(request, options));
+  const isOwn = ({ curves }: Sweep) =>
+    curves.some(({ points }) => points.some((point) => point.job === job));
+  return <Await query={query}>{({ sweeps }) => <Sweeps sweeps={sweeps.filter(isOwn)} />}</Await>;
 }
 
 /** A log can be megabytes long, so it is fetched only when the user opens it. */
