@@ -11,7 +11,6 @@ import { Choice, Heading, Pager } from "../parts/layout";
 import { Await, Empty, Failure } from "../parts/states";
 import { useQuery } from "../query";
 import { type Params, go, href } from "../route";
-import "../styles/views.css";
 import { AccuracyAgainstSpeed } from "./accuracy";
 import { MetricCharts } from "./metric-charts";
 import { subjectOf } from "./places";
@@ -19,6 +18,7 @@ import { Prices, priceParams, pricesIn, targetsOf } from "./prices";
 import { Ranking } from "./ranking";
 import { RunCharts } from "./run-charts";
 import { Sweeps } from "./sweeps";
+import "./views.css";
 
 const METRIC_CHOICES: MetricKey[] = [
   "decode_tok_s",
