@@ -33,6 +33,7 @@ mod canary;
 mod capabilities;
 mod capacity;
 mod chaos;
+mod chart_exports;
 mod clusters;
 mod comments;
 mod database_links;
