@@ -1,6 +1,7 @@
 //! Describes a machine's hardware. The probe never fails: a fact that it cannot read is recorded as
 //! unknown, with the reason.
 
+pub mod android;
 mod given_gpus;
 mod jetson;
 mod linux;
