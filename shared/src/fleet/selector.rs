@@ -1,6 +1,10 @@
 //! Chooses agents by name, label or probed fact.
 
-use std::{fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,19 +47,23 @@ pub fn select<'a>(
         return Ok(all);
     }
     // Keep the plan's order, because a workload's first result is the baseline of its comparison.
-    let mut chosen: Vec<&Agent> = Vec::new();
+    let mut chosen = Vec::new();
+    let mut chosen_names = BTreeSet::new();
+    let by_name: BTreeMap<_, _> =
+        fleet.iter().map(|status| (status.agent.name.as_str(), status)).collect();
     for selector in selectors {
-        let picked: Vec<_> = fleet.iter().filter(|status| selector.selects(status)).collect();
+        let mut picked = match selector.name() {
+            Some(name) => Vec::from_iter(by_name.get(name).copied()),
+            None => Vec::from_iter(fleet),
+        };
+        picked.retain(|status| selector.selects(status));
         if picked.is_empty() {
             let names: Vec<_> = online().take(20).map(|agent| agent.name.as_str()).collect();
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             return Err(Invalid(format!("no agent matches `{selector}` (online: {names})")));
         }
-        for status in picked {
-            if chosen.iter().all(|agent| agent.name != status.agent.name) {
-                chosen.push(&status.agent);
-            }
-        }
+        let agents = picked.into_iter().map(|status| &status.agent);
+        chosen.extend(agents.filter(|&agent| chosen_names.insert(&agent.name)));
     }
     Ok(chosen)
 }
