@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::ensure;
 use async_trait::async_trait;
-use regatta_host::{Host, Sensors};
+use regatta_host::Host;
 
 use super::{Executor, LocalFile, Workspace, local::LocalExecutor};
 use crate::{
@@ -134,10 +134,6 @@ impl Executor for ContainerExecutor {
         })?;
         locked(&self.names).insert(process.id(), name);
         Ok(process)
-    }
-
-    fn sensors(&self) -> Sensors {
-        self.host.sensors()
     }
 
     fn folder(&self) -> &Path {

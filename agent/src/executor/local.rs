@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::Context as _;
 use async_trait::async_trait;
-use regatta_host::{Host, Sensors};
 use regatta_shared::fleet::hardware::Hardware;
 use tempfile::TempDir;
 
@@ -57,10 +56,6 @@ impl Executor for LocalExecutor {
         // From here on, the process's cleanup removes the folder.
         let _ = temporary.map(TempDir::keep);
         Ok(process)
-    }
-
-    fn sensors(&self) -> Sensors {
-        Host::this().sensors(&self.hardware)
     }
 
     fn folder(&self) -> &Path {

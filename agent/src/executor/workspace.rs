@@ -21,7 +21,12 @@ use regatta_sources::{
 };
 use tempfile::TempDir;
 
-use super::{Executor, LocalFile, local::LocalExecutor};
+use super::{
+    Executor, LocalFile,
+    local::LocalExecutor,
+    machine_monitor::MachineMonitor,
+    phone::{Phone, PhoneExecutor, PhoneMonitor},
+};
 use crate::{
     monitor::{MemoryLimits, Monitor},
     process::{Invocation, Process, QUERY_TIMEOUT},
@@ -35,8 +40,10 @@ pub(crate) struct Workspace {
     pub(crate) cache: Cache,
     pub(crate) progress: Reporter,
     processes: Mutex<Vec<Arc<Process>>>,
-    pub(crate) monitor: Monitor,
+    pub(crate) monitor: MachineMonitor,
     pub(super) local: Arc<LocalExecutor>,
+    /// Set if the attempt measures a phone. Its engine's programs then run there.
+    pub(crate) phone: Option<Arc<PhoneExecutor>>,
     devices: Devices,
     coordinator: Box<dyn CoordinatorFiles + Send>,
     /// This field is last, so that the folder is removed only after the processes have gone.
@@ -47,6 +54,8 @@ pub(crate) struct Workspace {
 pub(crate) struct Resources {
     pub(crate) cache: Cache,
     pub(crate) folder: TempDir,
+    /// The phone that the attempt measures, which `hardware` then describes.
+    pub(crate) phone: Option<Phone>,
     pub(crate) hardware: Hardware,
     pub(crate) devices: Devices,
     /// Whether any GPU is off limits. If none is, the owner's own device variables stay in effect.
@@ -62,7 +71,7 @@ impl Workspace {
         coordinator: Box<dyn CoordinatorFiles + Send>,
         progress: Reporter,
     ) -> std::io::Result<Self> {
-        let Resources { cache, folder, hardware, devices, is_confined, limits, all_engines } =
+        let Resources { cache, folder, phone, hardware, devices, is_confined, limits, all_engines } =
             resources;
         let gpus = allowed_gpus(&hardware, &devices);
         let gpu_ids = gpus.iter().map(|gpu| gpu.id.clone()).collect();
@@ -75,16 +84,28 @@ impl Workspace {
                 Vec::new()
             },
         });
-        let executor = local.clone();
-        let sensors = move || executor.sensors();
-        let monitor = Monitor::start(hardware, gpu_ids, sensors, limits, all_engines).await?;
+        let monitor = match phone.clone() {
+            Some(phone) => MachineMonitor::Phone(PhoneMonitor::start(phone, limits).await),
+            None => {
+                let executor = local.clone();
+                let sensors = move || Host::this().sensors(&executor.hardware);
+                let monitor = Monitor::start(hardware, gpu_ids, sensors, limits, all_engines);
+                MachineMonitor::Host(monitor.await?)
+            }
+        };
+        let phone = phone.map(|phone| Arc::new(PhoneExecutor::new(phone, progress.clone())));
         let processes = Mutex::default();
-        Ok(Self { cache, progress, processes, monitor, local, devices, coordinator, folder })
+        Ok(Self { cache, progress, processes, monitor, local, phone, devices, coordinator, folder })
     }
 
     /// The machine as it was when the attempt began.
     pub(crate) fn hardware(&self) -> &Hardware {
         &self.local.hardware
+    }
+
+    /// The cores that the engine may use, if it runs on this machine and the system says.
+    pub(crate) fn usable_cores(&self) -> Option<u32> {
+        regatta_host::usable_cores().filter(|_| self.phone.is_none())
     }
 
     /// The GPUs that the engine may use.
@@ -135,7 +156,7 @@ impl Workspace {
         port: Option<u16>,
     ) -> anyhow::Result<Arc<Process>> {
         let process = Arc::new(executor.spawn(command, port).await?);
-        locked(&self.processes).push(process.clone());
+        self.keep(process.clone());
         self.monitor.watch(process.clone());
 
         let monitor = self.monitor.clone();
@@ -165,7 +186,16 @@ impl Workspace {
 
     /// Adds the output of a program that is not an engine to the attempt's log.
     pub(crate) fn keep_log(&self, process: Process) {
-        locked(&self.processes).push(Arc::new(process));
+        self.keep(Arc::new(process));
+    }
+
+    /// An engine that is started for each prompt would leave thousands of ended processes.
+    fn keep(&self, process: Arc<Process>) {
+        let mut processes = locked(&self.processes);
+        processes.push(process);
+        if processes.len() > MAX_LOGS && !processes[0].is_running() {
+            processes.remove(0);
+        }
     }
 
     pub(crate) async fn stop_processes(&self) {
@@ -179,6 +209,10 @@ impl Workspace {
     pub(crate) async fn close(self) -> String {
         self.progress.phase("stopping");
         self.stop_processes().await;
+        if let Some(executor) = &self.phone {
+            // If the link has dropped, the phone is reset when it comes back.
+            let _ = executor.phone().reset().await;
+        }
         self.log()
     }
 

@@ -5,6 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     os::unix::fs::PermissionsExt as _,
     path::{Path, PathBuf},
+    process::ExitStatus,
 };
 
 use regatta_sources::hub::TOKEN_VARIABLES;
@@ -14,6 +15,9 @@ use super::log::{ErrorParser, parse_plain_error};
 /// Prefixes of the variables that no program inherits, besides the Hub's [`TOKEN_VARIABLES`]. They
 /// hold the agent's secrets, or would load other code into a Python environment.
 const ALWAYS_HIDDEN: &[&str] = &["PYTHONPATH", "PYTHONHOME", "REGATTA_", "LMX_API_KEY"];
+
+/// Turns the exit status of a client, such as `adb`, into that of the program that it ran.
+pub(crate) type StatusReader = Box<dyn Fn(ExitStatus) -> ExitStatus + Send + Sync>;
 
 pub(crate) struct Invocation {
     pub(crate) program: PathBuf,
@@ -34,6 +38,7 @@ pub(crate) struct Invocation {
     pub(crate) has_workers: bool,
     /// Whether the program's folder leads the PATH, as in an activated Python environment.
     pub(crate) is_activated: bool,
+    pub(crate) read_status: Option<StatusReader>,
 }
 
 impl Invocation {
@@ -49,6 +54,7 @@ impl Invocation {
             parse_error: parse_plain_error,
             has_workers: false,
             is_activated: false,
+            read_status: None,
         };
         invocation.hide(ALWAYS_HIDDEN).hide(&TOKEN_VARIABLES)
     }

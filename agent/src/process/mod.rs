@@ -19,7 +19,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 #[cfg(test)]
 pub(crate) use self::log::failure_cause;
-use self::log::{ErrorParser, Log};
+use self::{
+    invocation::StatusReader,
+    log::{ErrorParser, Log},
+};
 pub(crate) use self::{
     invocation::{Invocation, file_name, find_on_path, is_executable, is_hidden},
     log::parse_plain_error,
@@ -46,6 +49,7 @@ pub(crate) struct Process {
     stdout: Option<File>,
     parse_error: ErrorParser,
     stop_grace: Duration,
+    read_status: Option<StatusReader>,
 }
 
 /// Runs a program to its end, and returns its stdout and stderr together.
@@ -74,6 +78,7 @@ impl Process {
             captures_stdout,
             cleanup,
             parse_error,
+            read_status,
             ..
         } = invocation;
         let mut command_line = file_name(&program);
@@ -114,7 +119,17 @@ impl Process {
         })?;
         let id = group.id();
         let group = Arc::new(group.into());
-        Ok(Self { name, command_line, id, group, log, stdout, parse_error, stop_grace })
+        Ok(Self {
+            name,
+            command_line,
+            id,
+            group,
+            log,
+            stdout,
+            parse_error,
+            stop_grace,
+            read_status,
+        })
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -223,7 +238,8 @@ impl Process {
     }
 
     fn exit_status(&self) -> Option<ExitStatus> {
-        locked(&self.group).exit_status()
+        let status = locked(&self.group).exit_status()?;
+        Some(self.read_status.as_ref().map_or(status, |read| read(status)))
     }
 
     /// Waits half a second at most, because a child that outlives the program can hold the pipe open.
