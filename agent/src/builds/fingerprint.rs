@@ -30,7 +30,7 @@ pub(super) struct Fingerprint {
     /// A program's path, or an image's name.
     name: PathBuf,
     digest: Digest,
-    /// Absent for an image, which cannot change while it runs.
+    /// Absent for a copy, which cannot change while it runs.
     files: Option<BuildFiles>,
 }
 
@@ -63,8 +63,9 @@ impl Fingerprint {
         Ok(Self { name: program.to_owned(), digest, files: Some(files) })
     }
 
-    pub(super) fn of_image(reference: &str, id: &str) -> Self {
-        Self { name: reference.into(), digest: Digest::of(id), files: None }
+    /// For a build that runs from a copy, such as an image or a folder on a phone.
+    pub(super) fn of_copy(name: &str, id: &str) -> Self {
+        Self { name: name.into(), digest: Digest::of(id), files: None }
     }
 
     pub(super) fn digest(&self) -> Digest {

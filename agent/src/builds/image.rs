@@ -53,7 +53,7 @@ pub(super) async fn program(
     let image = Image { runtime, id: id.to_owned(), program_prefix: kind.build.program_prefix };
     let executor = Arc::new(ContainerExecutor::new(workspace, image));
     let mut program = Program::new(executor, kind.build, path, build);
-    program.fingerprint = Some(Fingerprint::of_image(reference, id));
+    program.fingerprint = Some(Fingerprint::of_copy(reference, id));
     Ok(program)
 }
 

@@ -11,6 +11,7 @@ mod history;
 mod image;
 mod micromamba;
 mod own;
+mod phone;
 mod program;
 mod provisioner;
 pub(crate) mod python;

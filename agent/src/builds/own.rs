@@ -32,6 +32,9 @@ pub struct OwnBuild {
     pub path: PathBuf,
     /// A shell script that sets the variables that the build needs.
     pub env_script: Option<PathBuf>,
+    /// Whether the build is for the attached phones, and not for this machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub android: bool,
 }
 
 impl OwnBuilds {
@@ -65,18 +68,25 @@ impl OwnBuilds {
         self.write(&builds)
     }
 
-    pub(crate) fn registered(&self) -> Vec<RegisteredBuild> {
+    /// The builds for a phone, or else those for this machine.
+    pub(crate) fn registered(&self, android: bool) -> Vec<RegisteredBuild> {
         let builds =
             self.list().inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
         builds
             .into_iter()
+            .filter(|build| build.android == android)
             .map(|OwnBuild { name, engine, .. }| RegisteredBuild { name, engine })
             .collect()
     }
 
-    pub(super) fn named(&self, name: &str, engine: &str) -> anyhow::Result<OwnBuild> {
-        let build =
-            self.list()?.into_iter().find(|build| build.name == name && build.engine == engine);
+    pub(super) fn named(
+        &self,
+        name: &str,
+        engine: &str,
+        android: bool,
+    ) -> anyhow::Result<OwnBuild> {
+        let mut builds = self.list()?.into_iter().filter(|build| build.android == android);
+        let build = builds.find(|build| build.name == name && build.engine == engine);
         let build =
             build.with_context(|| format!("the build {name} has been removed from this agent"))?;
         if std::env::var_os(SANDBOX_VARIABLE).is_some() {

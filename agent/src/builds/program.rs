@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) struct Program {
     /// The path of the main program, as the executor sees it.
-    path: PathBuf,
+    pub(super) path: PathBuf,
     info: BuildInfo,
     /// The build's description in results.
     pub(crate) build: String,

@@ -14,7 +14,7 @@ use regatta_shared::{
 use regatta_sources::{download::Patience, github::GITHUB};
 
 use super::{
-    OwnBuilds, Program, archive, conda, fingerprint::Fingerprint, image, python,
+    OwnBuilds, Program, archive, conda, fingerprint::Fingerprint, image, phone, python,
     release::Installer, source,
 };
 use crate::{executor::Workspace, policy::Policy, process::find_on_path};
@@ -38,7 +38,19 @@ impl Provisioner<'_> {
         engine.check()?;
         (kind.build.check)(engine)?;
         self.policy.check_engine(engine, kind.build)?;
-        let mut program = match &engine.launch {
+        let Self { workspace, own_builds, .. } = self;
+        let mut program = match &workspace.phone {
+            Some(executor) => phone::program(workspace, executor, own_builds, kind, engine).await?,
+            None => self.on_this_machine(kind, engine).await?,
+        };
+        program
+            .variables
+            .extend(engine.env.iter().map(|(name, value)| (name.into(), value.into())));
+        Ok(program)
+    }
+
+    async fn on_this_machine(self, kind: PrivateKind, engine: &Engine) -> anyhow::Result<Program> {
+        Ok(match &engine.launch {
             Launch::Package { version, .. } => match &engine.preferred_release {
                 Some(release) if release.is_meant_for(&self.workspace.gpus()) => {
                     self.release_or_package(kind, release, version).await?
@@ -59,7 +71,7 @@ impl Provisioner<'_> {
                 self.owners_build(kind, &name, &path, Vec::new()).await?
             }
             Launch::Registered { name } => {
-                let own = self.own_builds.named(name, &engine.kind)?;
+                let own = self.own_builds.named(name, &engine.kind, false)?;
                 self.owners_build(kind, name, &own.path, own.variables(kind.build).await?).await?
             }
             Launch::Archive { url, digest } if kind.has_releases => {
@@ -69,11 +81,7 @@ impl Provisioner<'_> {
                 image::program(self.workspace, kind, reference).await?
             }
             _ => bail!("{} cannot be started in that way", engine.kind),
-        };
-        program
-            .variables
-            .extend(engine.env.iter().map(|(name, value)| (name.into(), value.into())));
-        Ok(program)
+        })
     }
 
     /// Returns the build of a version from the engine's registry.

@@ -12,7 +12,7 @@ use regatta_shared::{
 };
 use url::Url;
 
-use super::target::Target;
+use super::target::{GenerationParams, Target};
 use crate::{
     builds::Program,
     executor::{LocalFile, Workspace},
@@ -27,6 +27,24 @@ pub(crate) trait Adapter: Sync {
     /// Finds the version in what the program prints for `--version`.
     fn parse_version(&self, _output: &str) -> Option<String> {
         None
+    }
+
+    /// The main program of the engine's builds for Android, if it has any.
+    fn phone_program(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether the engine's build for Android has a server.
+    fn serves_on_phone(&self) -> bool {
+        true
+    }
+
+    /// Sets up a build that has no server, and that is started for each prompt instead.
+    async fn prompt_runner<'a>(
+        &self,
+        _context: StartContext<'a>,
+    ) -> anyhow::Result<Box<dyn PromptRunner + 'a>> {
+        bail!("this engine answers prompts only as a server")
     }
 
     /// Starts a private server, and returns once the server can take the round's requests.
@@ -82,7 +100,7 @@ impl StartContext<'_> {
     /// fast physical cores. That default is too high in a container that may use only some cores.
     pub(super) fn threads(self) -> Option<u64> {
         let physical = self.workspace.hardware().cpu.physical_cores;
-        let usable = regatta_host::usable_cores().filter(|usable| Some(*usable) < physical);
+        let usable = self.workspace.usable_cores().filter(|usable| Some(*usable) < physical);
         Setting::Threads.number_in(&self.round.engine.settings).or(usable.map(u64::from))
     }
 }
@@ -109,6 +127,27 @@ impl Ready {
             *text = key.redact_name(text);
         }
     }
+}
+
+/// Runs an engine once for each prompt.
+#[async_trait]
+pub(crate) trait PromptRunner: Send + Sync {
+    /// Answers a lone user message. Returns `None` if the message does not fit in the context.
+    async fn answer(
+        &self,
+        prompt: &str,
+        params: GenerationParams,
+    ) -> anyhow::Result<Option<Answered>>;
+
+    fn facts(&self) -> EngineFacts;
+}
+
+pub(crate) struct Answered {
+    /// The reply, without any thinking that the engine kept apart.
+    pub(crate) text: String,
+    pub(crate) has_thought: bool,
+    pub(crate) at_limit: bool,
+    pub(crate) work: Repeat,
 }
 
 /// An engine's own benchmark, ready to be run.

@@ -32,7 +32,7 @@ use url::Url;
 
 pub use self::versions::EngineCatalog;
 pub(crate) use self::{
-    adapter::{Adapter, Ready, Repeat, StartContext, Tool, slots},
+    adapter::{Adapter, Answered, PromptRunner, Ready, Repeat, StartContext, Tool, slots},
     prompt::{Chat, ChatMessage, Prompt, image_tag},
     target::{GenerationParams, Target},
     template::Dropped,

@@ -1,8 +1,12 @@
 //! The adapter for Google's LiteRT-LM: `litert-lm serve`, and the API behind `litert-lm benchmark`.
 
+mod android;
+mod android_log;
+mod options;
+
 use std::{fs, path::PathBuf, time::Instant};
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
 use async_trait::async_trait;
 use regatta_load::decode::Protocol;
 use regatta_shared::{
@@ -15,17 +19,20 @@ use regatta_shared::{
         engine::{Abilities, EngineFacts},
         engine_kind::{BuildInfo, DefaultFor, EngineKind, PrivateKind, Registry},
         model::Format,
-        settings::{Setting, Value},
-        slots::CONTEXT_STEP,
+        settings::Setting,
     },
 };
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use self::{
+    android::Android,
+    options::{BENCHMARK_SETTINGS, Options},
+};
 use super::{
-    adapter::{Adapter, Ready, Repeat, StartContext, Tool},
+    adapter::{Adapter, PromptRunner, Ready, Repeat, StartContext, Tool},
     api::Api,
-    logs::{between, number_after, numbers},
+    logs::{between, number_after},
     target::{GenerationParams, PromptFormat, TOP_K, Target},
 };
 use crate::{
@@ -66,8 +73,6 @@ const REGISTRY: &str = ".litert-lm";
 
 /// The name under which the private registry knows its one model.
 const MODEL: &str = "regatta";
-/// The engine's own default, which it uses even on a machine with fewer cores.
-const DEFAULT_THREADS: u32 = 4;
 
 /// `litert-lm benchmark` prints only means and the requested lengths. The API that it calls
 /// gives each run, with the lengths that were really processed.
@@ -93,12 +98,30 @@ impl Adapter for LiteRtLm {
         between(output, ", version", '\n').map(str::to_owned)
     }
 
+    fn phone_program(&self) -> Option<&'static str> {
+        Some(android::PROGRAM)
+    }
+
+    fn serves_on_phone(&self) -> bool {
+        false
+    }
+
+    async fn prompt_runner<'a>(
+        &self,
+        context: StartContext<'a>,
+    ) -> anyhow::Result<Box<dyn PromptRunner + 'a>> {
+        Ok(Box::new(Android::new(context).await?))
+    }
+
     async fn start(&self, context: StartContext<'_>) -> anyhow::Result<Ready> {
         start(context).await
     }
 
     async fn tool(&self, context: StartContext<'_>) -> anyhow::Result<Tool> {
-        tool(context).await
+        match context.workspace.phone {
+            Some(_) => Android::new(context).await?.tool(),
+            None => tool(context).await,
+        }
     }
 }
 
@@ -116,16 +139,13 @@ fn parse_error(line: &str) -> Option<&str> {
 struct Setup {
     registry: PathBuf,
     bundle: PathBuf,
-    backend: String,
-    threads: u64,
-    context: u64,
+    options: Options,
     version: Option<String>,
 }
 
 impl Setup {
     async fn new(start: StartContext<'_>) -> anyhow::Result<Self> {
-        let StartContext { workspace, round, program, max_prompt_tokens } = start;
-        let settings = &round.engine.settings;
+        let StartContext { workspace, program, .. } = start;
         let model = start.fetch_model().await?.remove(0);
         let name = format!("{REGISTRY}/models/{MODEL}/model.litertlm");
         let bundle = program.executor.stage(&LocalFile { name, ..model }).await?;
@@ -138,38 +158,12 @@ impl Setup {
             output_if_successful(program, command().arg("describe").arg(&bundle)).await;
         let limit = description.and_then(|text| number_after(&text, "Max Context Tokens:"));
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX);
-        let prompt_tokens = max_prompt_tokens.context("litert-lm cannot use a rendered input")?;
-        let needed = prompt_tokens + u64::from(round.workload.output_tokens);
-        let context =
-            Setting::Context.number_in(settings).unwrap_or(needed).next_multiple_of(CONTEXT_STEP);
-        let default_threads =
-            regatta_host::usable_cores().unwrap_or(DEFAULT_THREADS).min(DEFAULT_THREADS);
-        Ok(Self {
-            backend: Setting::Backend.word_in(settings).unwrap_or("cpu").to_owned(),
-            threads: Setting::Threads.number_in(settings).unwrap_or(default_threads.into()),
-            context: context.min(limit),
-            registry,
-            bundle,
-            version: LiteRtLm.parse_version(&version),
-        })
+        let options = Options::new(start, limit)?;
+        Ok(Self { registry, bundle, options, version: LiteRtLm.parse_version(&version) })
     }
 
-    /// The engine never falls back to another back end, so after a run the requested one is in effect.
     fn facts(&self, command: String) -> EngineFacts {
-        let threads = (self.backend == "cpu").then_some(self.threads);
-        let mut settings = numbers([
-            (Setting::Parallel, Some(1)),
-            (Setting::Context, Some(self.context)),
-            (Setting::Threads, threads),
-        ]);
-        settings.insert(Setting::Backend, Value::Word(self.backend.clone()));
-        EngineFacts {
-            version: self.version.clone(),
-            device: Some(self.backend.to_uppercase()),
-            settings,
-            command: Some(command),
-            ..EngineFacts::default()
-        }
+        EngineFacts { version: self.version.clone(), ..self.options.facts(command) }
     }
 
     fn with_registry(&self, invocation: Invocation) -> Invocation {
@@ -183,9 +177,9 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
     let (api, port) = Api::on_free_port()?;
     // With the cache of packed weights off, every load is alike and nothing is written beside the model.
     let config = json!({"default": {
-        "backend": setup.backend,
-        "cpu_thread_count": setup.threads,
-        "max_num_tokens": setup.context,
+        "backend": setup.options.backend,
+        "cpu_thread_count": setup.options.threads,
+        "max_num_tokens": setup.options.context,
         "cache": "no",
     }})
     .to_string();
@@ -206,7 +200,7 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
     };
     let mut target =
         Target::new(&api, "/v1/chat/completions", Protocol::OpenAi, PromptFormat::Chat, fields);
-    target.silent_context = setup.context.try_into().ok();
+    target.silent_context = setup.options.context.try_into().ok();
 
     workspace.progress.phase("starting litert-lm");
     let arguments = args!["serve", "--host", program.executor.listen_address(), "--port", port];
@@ -218,7 +212,7 @@ async fn start(context: StartContext<'_>) -> anyhow::Result<Ready> {
     if let Err(error) = process.explain(target.generate_one_token().await).await {
         bail!(
             "litert-lm cannot run the model on the {}: {} ({})",
-            setup.backend.to_uppercase(),
+            setup.options.backend.to_uppercase(),
             process.failure_cause().await,
             error.root_cause()
         );
@@ -260,14 +254,8 @@ fn warnings(round: &Round, thinks: bool) -> Vec<Warning> {
 async fn tool(start: StartContext<'_>) -> anyhow::Result<Tool> {
     let setup = Setup::new(start).await?;
     let workload = &start.round.workload;
-    let Setup { backend, threads, context, .. } = &setup;
-    let prefill = u64::from(workload.prompts.tokens().unwrap_or(0));
-    let decode = u64::from(workload.output_tokens);
-    ensure!(
-        prefill + decode <= *context,
-        "{prefill} tokens in and {decode} out do not fit in the context of {context}, and \
-         litert-lm would cut the run short; lower them, or raise `context` if the model allows it"
-    );
+    let Options { backend, threads, context } = &setup.options;
+    let (prefill, decode) = setup.options.benchmark_lengths(workload)?;
     let warmup = workload.warmup as usize;
     let runs = workload.requests;
     let facts = setup.facts(format!(
@@ -281,7 +269,7 @@ async fn tool(start: StartContext<'_>) -> anyhow::Result<Tool> {
             name: "litert-lm benchmark".into(),
             ..setup.with_registry(python.args(arguments))
         },
-        settings: &[Setting::Backend, Setting::Threads, Setting::Context],
+        settings: BENCHMARK_SETTINGS,
         read: Box::new(move |stdout, _| {
             Ok((repeats(stdout)?.into_iter().skip(warmup).collect(), facts))
         }),

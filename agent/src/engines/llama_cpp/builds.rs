@@ -66,6 +66,7 @@ fn build(asset: &ModelFile, all: &[ModelFile]) -> Option<ReleaseBuild> {
     let platform = match (system, architecture) {
         ("ubuntu", "x64") => "linux-64",
         ("ubuntu", "arm64") => "linux-aarch64",
+        ("android", "arm64") => "android-arm64",
         ("macos", "x64") => "osx-64",
         ("macos", "arm64") => "osx-arm64",
         _ => return None,
@@ -102,7 +103,8 @@ mod tests {
 
     const NAMES: &str = "ubuntu-x64 ubuntu-arm64 ubuntu-s390x ubuntu-vulkan-x64 ubuntu-cuda-13.4-x64 \
         ubuntu-cuda-12.8-x64 ubuntu-cuda-13.4-arm64 ubuntu-rocm-10.0-x64 ubuntu-sycl-fp16-x64 \
-        ubuntu-openvino-2026.2-x64 macos-arm64 macos-arm64-kleidiai macos-x64 android-arm64";
+        ubuntu-openvino-2026.2-x64 macos-arm64 macos-arm64-kleidiai macos-x64 android-arm64 \
+        android-arm64-snapdragon";
 
     fn release() -> Release {
         let mut names: Vec<_> =
@@ -129,6 +131,7 @@ mod tests {
             ("linux-64", "intel 1", "ubuntu-vulkan-x64"),
             ("osx-arm64", "apple 1", "macos-arm64"),
             ("osx-64", "amd 1", "macos-x64"),
+            ("android-arm64", "qualcomm 1", "android-arm64"),
         ] {
             let gpu = gpu.split_once(' ').map(|(vendor, driver)| Accelerator {
                 vendor: vendor.into(),

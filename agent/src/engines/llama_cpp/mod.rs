@@ -121,6 +121,10 @@ impl Adapter for LlamaCpp {
         between(output, "version:", '\n').map(str::to_owned)
     }
 
+    fn phone_program(&self) -> Option<&'static str> {
+        Some(PRIVATE.program)
+    }
+
     async fn start(&self, context: StartContext<'_>) -> anyhow::Result<Ready> {
         let StartContext { workspace, round, program, .. } = context;
         let settings = &round.engine.settings;

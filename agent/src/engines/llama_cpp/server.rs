@@ -32,8 +32,8 @@ impl Server {
     ) -> anyhow::Result<Self> {
         let (api, port) = Api::on_free_port()?;
         let command = program.command().arg("-m").arg(model).args(arguments);
-        let command =
-            command.args(args!["--host", program.executor.listen_address(), "--port", port]);
+        let command = command.args(["--host", program.executor.listen_address()]);
+        let command = command.args(args!["--port", program.executor.listen_port(port)]);
         let process = workspace.spawn(&program.executor, command, Some(port)).await?;
         process.wait_until_ready(|| async { api.get::<Json>("/health").await.is_ok() }).await?;
         let ready_at = Instant::now();
