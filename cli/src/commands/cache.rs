@@ -6,11 +6,11 @@ use std::{
 };
 
 use regatta_shared::base::text::{bytes, counted};
-use regatta_sources::prune::Item;
+use regatta_sources::{Cache, prune::Item};
 use serde_json::{Value, json};
 
 use crate::{
-    places,
+    phones, places,
     render::{self, Format, Table},
 };
 
@@ -36,6 +36,9 @@ enum Command {
         /// Remove everything
         #[arg(long)]
         all: bool,
+        /// Remove all that Regatta has put on the attached Android phones, and nothing on this machine
+        #[arg(long, conflicts_with = "days")]
+        adb: bool,
     },
 }
 
@@ -43,7 +46,10 @@ pub(super) async fn run(Args { command, json }: Args) -> anyhow::Result<()> {
     let cache = places::cache()?;
     let (items, verb) = match command {
         None | Some(Command::List) => (cache.items(), "The cache has"),
-        Some(Command::Prune { days, all }) => {
+        Some(Command::Prune { adb: true, .. }) => {
+            return prune_phones(&cache, Format { json }).await;
+        }
+        Some(Command::Prune { days, all, adb: false }) => {
             let max_idle = Duration::from_secs(u64::from(days) * 86_400);
             let first_wait = Once::new();
             let on_wait = || {
@@ -55,6 +61,22 @@ pub(super) async fn run(Args { command, json }: Args) -> anyhow::Result<()> {
     };
     let report = json!({"items": items.iter().map(as_json).collect::<Vec<_>>()});
     Format { json }.print(&report, || draw(&items, verb))
+}
+
+async fn prune_phones(cache: &Cache, format: Format) -> anyhow::Result<()> {
+    let mut reports = Vec::new();
+    let mut lines = Vec::new();
+    for phone in phones::attached().await? {
+        let name = phone.name();
+        let first_wait = Once::new();
+        let on_wait = || {
+            first_wait.call_once(|| render::note(&format!("Waiting for the job on {name} to end.")))
+        };
+        let size_bytes = phone.remove_files(cache, on_wait).await?;
+        reports.push(json!({"name": name, "size_bytes": size_bytes}));
+        lines.push(format!("Removed {} from {name}.", bytes(size_bytes)));
+    }
+    format.print(&json!({"phones": reports}), || lines.join("\n"))
 }
 
 fn as_json(item: &Item) -> Value {

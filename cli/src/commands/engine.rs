@@ -28,6 +28,9 @@ pub(super) enum Command {
         /// The engine's kind, if the program's file name does not show it
         #[arg(long)]
         kind: Option<String>,
+        /// The build is for Android phones: a folder with litert_lm_advanced_main or llama-server, and its libraries
+        #[arg(long, conflicts_with_all = ["env_script", "kind"])]
+        adb: bool,
     },
     /// List the builds that were added on this machine
     List {
@@ -41,7 +44,13 @@ pub(super) enum Command {
 pub(super) async fn run(command: Command) -> anyhow::Result<()> {
     let builds = places::own_builds()?;
     match command {
-        Command::Add { name, path, env_script, kind } => {
+        Command::Add { name, path, adb: true, .. } => {
+            let build = OwnBuild::find_for_android(&name, &path)?;
+            let message = format!("Added {name}: {} for Android", build.engine);
+            builds.add(build)?;
+            render::print(&render::safe(&message))
+        }
+        Command::Add { name, path, env_script, kind, adb: false } => {
             let build = OwnBuild::find(&name, &path, kind.as_deref(), env_script.as_deref())?;
             let version = build.try_out().await.map_err(|error| Invalid(format!("{error:#}")))?;
             let message = format!(
@@ -66,9 +75,10 @@ fn draw(builds: &[OwnBuild]) -> String {
     }
     let mut table = Table::new("<<<<");
     table.row(["name", "engine", "program", "environment script"]);
-    for OwnBuild { name, engine, path, env_script } in builds {
+    for OwnBuild { name, engine, path, env_script, android } in builds {
+        let engine = if *android { format!("{engine} for Android") } else { engine.clone() };
         let script = env_script.as_ref().map(|script| script.display().to_string());
-        table.row([name, engine, &path.display().to_string(), &script.unwrap_or_default()]);
+        table.row([name, &engine, &path.display().to_string(), &script.unwrap_or_default()]);
     }
     table.draw()
 }

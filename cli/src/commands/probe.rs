@@ -1,4 +1,4 @@
-//! `regatta probe`: prints this machine's hardware.
+//! `regatta probe`: prints the hardware of this machine, or of the attached phones.
 
 use regatta_shared::{
     base::text::{bytes, counted, figure},
@@ -6,7 +6,7 @@ use regatta_shared::{
 };
 
 use crate::{
-    places,
+    phones, places,
     render::{Format, Table},
 };
 
@@ -16,11 +16,20 @@ pub(super) struct Args {
     /// Also measure memory bandwidth, which uses every core for about a second
     #[arg(long)]
     bandwidth: bool,
+    /// Describe the Android phones that adb sees, and not this machine
+    #[arg(long, conflicts_with = "bandwidth")]
+    adb: bool,
     #[command(flatten)]
     format: Format,
 }
 
-pub(super) fn run(args: &Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
+    if args.adb {
+        let phones = phones::attached().await?;
+        let all: Vec<_> = phones.iter().map(regatta_agent::Phone::hardware).collect();
+        let draw_all = || all.iter().copied().map(draw).collect::<Vec<_>>().join("\n");
+        return args.format.print(&serde_json::json!({"phones": all}), draw_all);
+    }
     let cache = places::cache();
     // The cache only adds the bandwidth that was last measured, so a probe works without it.
     let mut hardware = match &cache {
@@ -43,6 +52,10 @@ fn draw(hardware: &Hardware) -> String {
             table.row([label, &parts.join(", ")]);
         }
     };
+    if let Some(phone) = &hardware.phone {
+        row("phone", &[Some(phone.name())]);
+        row("agent", &[Some(hardware.hostname.clone())]);
+    }
     row(
         "system",
         &[

@@ -2,10 +2,11 @@
 
 mod install;
 mod key;
+mod phones;
 
 use std::time::Duration;
 
-use regatta_agent::{Agent, Allowed, Config, Pause, Policy};
+use regatta_agent::{Adb, Agent, Allowed, Config, Pause, Policy};
 use regatta_shared::{
     base::text::Invalid,
     fleet::{
@@ -30,7 +31,7 @@ pub(super) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// Exit once no work has been meant for this agent for this long, as in a Slurm or Kubernetes job
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "SECONDS", conflicts_with = "adb")]
     exit_when_idle: Option<u32>,
     #[command(flatten)]
     options: Options,
@@ -83,6 +84,9 @@ struct Options {
     /// Download models and engines through the coordinator, without first trying a direct connection
     #[arg(long)]
     via_coordinator: bool,
+    /// Also offer each Android phone that adb sees, as an agent of its own
+    #[arg(long)]
+    adb: bool,
     #[command(flatten)]
     fleet: Fleet,
 }
@@ -95,6 +99,7 @@ pub(super) async fn run(Args { command, exit_when_idle, options }: Args) -> anyh
         labels, endpoints, key_variables, variables, arguments, images, archives, ..
     } = options;
     let login = options.fleet.required()?;
+    let adb = options.adb.then(Adb::find).transpose()?;
     let name = options.name.unwrap_or_else(regatta_host::hostname);
     check_word(&name)?;
     let identity = Identity::open(&name, &login).await?;
@@ -119,7 +124,7 @@ pub(super) async fn run(Args { command, exit_when_idle, options }: Args) -> anyh
         reserve_bytes: options.reserve_mib.map(|mib| u64::from(mib) << 20),
     };
     let connection = regatta_client::connect(&login.coordinator, &identity.key)?;
-    let mut agent = Agent::new(config, connection).await?;
+    let mut agent = Agent::new(config.clone(), connection).await?;
     if let Some(seconds) = exit_when_idle {
         agent.exit_when_idle(Duration::from_secs(seconds.into()));
     }
@@ -129,7 +134,16 @@ pub(super) async fn run(Args { command, exit_when_idle, options }: Args) -> anyh
         draining.cancelled().await;
         tracing::info!("stopping once the current round is delivered; signal again to stop now");
     });
-    agent.run(drain, stop).await.map_err(|error| identity.explain(error))
+    let phones_drain = drain.child_token();
+    let offer = |adb| phones::offer(adb, login, config, phones_drain.clone(), stop.clone());
+    let phones = adb.map(offer).map(tokio::spawn);
+    let ended = agent.run(drain, stop).await;
+    // If the coordinator has refused this agent, the phones finish their rounds and stop too.
+    phones_drain.cancel();
+    if let Some(phones) = phones {
+        phones.await?;
+    }
+    ended.map_err(|error| identity.explain(error))
 }
 
 fn parse_flag(text: &str) -> Result<String, Invalid> {

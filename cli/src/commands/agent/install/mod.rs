@@ -93,9 +93,10 @@ impl Options {
         for (flag, values) in lists {
             flags.extend(values.iter().map(|value| format!("--{flag}={value}")));
         }
-        if self.via_coordinator {
-            flags.push("--via-coordinator".to_owned());
-        }
+        let switches = [("--via-coordinator", self.via_coordinator), ("--adb", self.adb)];
+        flags.extend(
+            switches.iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| (*flag).to_owned()),
+        );
         flags
     }
 }
