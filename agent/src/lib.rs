@@ -24,7 +24,8 @@ pub use self::{
         ollama::{idle_gpu_warning, may_leave_gpu_idle},
         served_models,
     },
-    link::{Agent, Config},
+    executor::{Adb, Phone},
+    link::{Agent, Config, serve_phones},
     monitor::{probe, remember_bandwidth},
     policy::{Allowed, Policy},
 };

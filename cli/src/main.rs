@@ -6,6 +6,7 @@ mod failure;
 mod follow;
 mod freeze;
 mod help;
+mod phones;
 mod places;
 mod plan_text;
 mod render;

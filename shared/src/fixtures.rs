@@ -88,6 +88,19 @@ pub fn agent(name: &str) -> Agent {
     }
 }
 
+/// What a real phone printed, from beside the project. If the file is missing, this prints that the
+/// test was skipped and returns nothing. In CI a missing file fails the test.
+pub fn android_sample(name: &str) -> Option<String> {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/hardware/samples/android");
+    let text = std::fs::read_to_string(format!("{folder}/{name}")).ok();
+    if text.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{folder}/{name} is missing");
+        let note = format!("skipped a test: the sample {name} is not beside the project\n");
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+    }
+    text
+}
+
 pub fn engine(label: &str) -> Engine {
     let platforms = vec!["linux-64".into()];
     let launch = Launch::Package { version: "9222".into(), platforms, pinned: false };

@@ -66,6 +66,8 @@ mod instrument;
 mod latest;
 mod machine;
 mod one_judge;
+#[cfg(target_os = "linux")]
+mod phones;
 mod plan_api;
 mod podman;
 mod prices;

@@ -27,7 +27,7 @@ fn has_median(result: &Value, metric: &str) -> bool {
 #[test]
 fn plans_are_listed_and_copied_out_but_nothing_is_overwritten() {
     let user = User::new();
-    assert_eq!(user.run("plans --json").exits(0).json()["plans"].as_array().unwrap().len(), 20);
+    assert_eq!(user.run("plans --json").exits(0).json()["plans"].as_array().unwrap().len(), 21);
     user.run("init hardware --set rounds=7").exits(0);
     let copy = fs::read_to_string(user.path("hardware.toml")).unwrap();
     assert!(copy.starts_with("# Machine against machine") && copy.contains("rounds = 7"));

@@ -31,7 +31,8 @@ pub(super) async fn wait_for_machine(
     {
         return Some(reason);
     }
-    while started.elapsed().as_secs_f64() < seconds {
+    // A phone waits later, once its files have been pushed.
+    while workspace.phone.is_none() && started.elapsed().as_secs_f64() < seconds {
         let period = workspace.monitor.begin_period().await;
         tokio::time::sleep(QUIET_PERIOD).await;
         let conditions = workspace.monitor.end_period(period).await;

@@ -10,14 +10,16 @@ use regatta_client::AgentClient;
 use regatta_shared::{
     base::text::Invalid,
     fleet::{
+        agent::RegisteredBuild,
         hardware::Hardware,
         hours::{self, Hours},
     },
+    queue::task::Task,
 };
 use regatta_sources::{Cache, blocking};
 
 use super::stand_in::StandIn;
-use crate::{builds::OwnBuilds, monitor::probe, policy::Policy};
+use crate::{builds::OwnBuilds, executor::Phone, monitor::probe, policy::Policy};
 
 /// By default 5% of the RAM is reserved for the system itself, within these bounds.
 const MIN_RESERVE_BYTES: u64 = 256 << 20;
@@ -34,10 +36,13 @@ pub(crate) struct Machine {
     pub(crate) pause: Option<Pause>,
     pub(crate) excluded_devices: Vec<String>,
     pub(crate) reserve_bytes: Option<u64>,
+    /// Set if the agent offers this phone, and not the computer that it runs on.
+    pub(crate) phone: Option<Phone>,
     pub(crate) stand_in: Option<Arc<dyn StandIn>>,
 }
 
 /// The owner's ways to stop the agent from taking work.
+#[derive(Clone)]
 pub struct Pause {
     /// The switch is a file, so that it survives a restart.
     file: PathBuf,
@@ -46,7 +51,16 @@ pub struct Pause {
 }
 
 impl Machine {
+    /// Describes the machine that the agent offers.
     pub(crate) async fn probe(&self) -> Hardware {
+        match &self.phone {
+            Some(phone) => phone.probe().await,
+            None => self.probe_host().await,
+        }
+    }
+
+    /// Describes the computer that the agent runs on.
+    pub(super) async fn probe_host(&self) -> Hardware {
         if let Some(stand_in) = &self.stand_in {
             return stand_in.hardware();
         }
@@ -72,6 +86,15 @@ impl Machine {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The phone that a task runs on. A phone's agent prepares models on its own computer.
+    pub(super) fn phone_for(&self, task: &Task) -> Option<&Phone> {
+        self.phone.as_ref().filter(|_| matches!(task, Task::Round(_)))
+    }
+
+    pub(crate) fn registered_builds(&self) -> Vec<RegisteredBuild> {
+        self.own_builds.registered(self.phone.is_some())
     }
 
     pub(crate) fn is_paused(&self) -> bool {

@@ -13,8 +13,10 @@ mod guard;
 mod machine;
 mod native;
 mod partners;
+mod phone;
 mod report;
 mod round;
+mod serverless;
 mod spool;
 mod stand_in;
 
@@ -69,12 +71,17 @@ pub(crate) async fn run(machine: Arc<Machine>, attempts: Vec<(Attempt, Result<Ta
             attempt.progress.phase(phase);
         }
     };
+    let phone = attempts.iter().find_map(|(_, task)| machine.phone_for(task.as_ref().ok()?));
     let lock_machine = async {
         while machine.is_paused() {
             set_phase("paused by its owner");
             tokio::time::sleep(PAUSE_POLL_INTERVAL).await;
         }
-        machine.cache.lock_machine(|| set_phase("waiting for another job on this machine")).await
+        let on_wait = || set_phase("waiting for another job on this machine");
+        match phone {
+            Some(phone) => machine.cache.lock_phone(phone.name(), on_wait).await,
+            None => machine.cache.lock_machine(on_wait).await,
+        }
     };
     let lock = tokio::select! {
         lock = lock_machine => lock,
@@ -88,7 +95,18 @@ pub(crate) async fn run(machine: Arc<Machine>, attempts: Vec<(Attempt, Result<Ta
             return;
         }
     };
-    let members = AttemptGroup::members(lock, machine.probe().await, attempts.len());
+    let hardware = match phone {
+        Some(phone) => {
+            // An engine that a killed agent left would hold memory, and slow this round down.
+            if let Err(error) = phone.reset().await {
+                tracing::warn!("cannot reset the phone {}: {error:#}", phone.name());
+                phone.mark_lost();
+            }
+            phone.probe().await
+        }
+        None => machine.probe_host().await,
+    };
+    let members = AttemptGroup::members(lock, hardware, attempts.len());
     join_all(attempts.iter().zip(members).map(|((attempt, task), (group, barrier))| async move {
         let spool = Spool::new(&machine.spool, &attempt.id);
         let ended = run_attempt(machine, &group, barrier, attempt, task, &spool).await;
@@ -103,7 +121,7 @@ pub(crate) async fn run(machine: Arc<Machine>, attempts: Vec<(Attempt, Result<Ta
     .await;
 }
 
-/// Returns the outcome and the log, or `None` if the attempt was cancelled.
+/// Returns the outcome and the log, or `None` if the attempt was cancelled or lost.
 async fn run_attempt(
     machine: &Arc<Machine>,
     group: &AttemptGroup,
@@ -128,7 +146,13 @@ async fn run_attempt(
         Err(error) => return Some((cache_failure(&error), String::new())),
     };
     let work = run_task(machine, &workspace, barrier, spool, task);
-    let outcome = upload_during(work, machine, attempt, spool).await;
+    let mut outcome = upload_during(work, machine, attempt, spool).await;
+    // Whatever came of a round whose phone was unplugged, the attempt is lost and is tried again.
+    if let Some(phone) = machine.phone_for(task)
+        && phone.is_gone().await
+    {
+        outcome = None;
+    }
     // The result is saved before the engine is stopped, because the agent may die during the wait.
     if let Some(outcome @ Outcome::Measured(_)) = &outcome {
         let _ = spool.seal(outcome.clone(), workspace.log()).await;
@@ -164,13 +188,16 @@ async fn open_workspace(
         Task::Round(round) => (round.device.clone(), round.guard),
         Task::Preparation(_) => Default::default(),
     };
+    let phone = machine.phone_for(task).cloned();
     let resources = Resources {
         cache: machine.cache.clone(),
         folder: TempDir::new_in(&group.lock.folder)?,
         hardware: group.hardware.clone(),
-        is_confined: devices.is_pinned()
-            || !machine.excluded_devices.is_empty()
-            || regatta_host::has_withheld_gpus(&group.hardware),
+        is_confined: phone.is_none()
+            && (devices.is_pinned()
+                || !machine.excluded_devices.is_empty()
+                || regatta_host::has_withheld_gpus(&group.hardware)),
+        phone,
         devices,
         limits: MemoryLimits {
             reserve_bytes: machine.reserve_bytes(&group.hardware),

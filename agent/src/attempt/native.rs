@@ -71,6 +71,20 @@ fn samples(repeats: &[Repeat], workload: &Workload) -> anyhow::Result<Vec<Sample
     );
     let asked_in = workload.prompts.tokens().unwrap_or(0);
     let asked_out = workload.output_tokens;
+    let sample = |(request, repeat): (u32, &Repeat)| {
+        let Repeat { prompt_tokens, output_tokens, .. } = *repeat;
+        ensure!(
+            prompt_tokens == asked_in && output_tokens == asked_out,
+            "it ran {prompt_tokens} tokens in and {output_tokens} out, not {asked_in} and {asked_out}"
+        );
+        sample_of(request, *repeat)
+    };
+    (0..).zip(repeats).map(sample).collect()
+}
+
+/// A sample with the engine's own times, and none of the client's.
+pub(super) fn sample_of(request: u32, repeat: Repeat) -> anyhow::Result<Sample> {
+    let Repeat { prompt_tokens, output_tokens, .. } = repeat;
     let nanoseconds = |steps: u32, rate: f64| {
         ensure!(
             steps == 0 || (rate.is_finite() && rate > 0.0),
@@ -78,24 +92,16 @@ fn samples(repeats: &[Repeat], workload: &Workload) -> anyhow::Result<Vec<Sample
         );
         Ok((steps > 0).then(|| (f64::from(steps) * 1e9 / rate).round() as u64))
     };
-    let sample = |(request, repeat): (u32, &Repeat)| {
-        let Repeat { prompt_tokens, output_tokens, .. } = *repeat;
-        ensure!(
-            prompt_tokens == asked_in && output_tokens == asked_out,
-            "it ran {prompt_tokens} tokens in and {output_tokens} out, not {asked_in} and {asked_out}"
-        );
-        Ok(Sample {
-            request,
-            input_tokens: Some(prompt_tokens),
-            cached_tokens: Some(0),
-            output_tokens,
-            token_source: TokenSource::Server,
-            engine_prefill_ns: nanoseconds(prompt_tokens, repeat.prefill_tok_s)?,
-            engine_decode_ns: nanoseconds(output_tokens.saturating_sub(1), repeat.decode_tok_s)?,
-            ..Sample::default()
-        })
-    };
-    (0..).zip(repeats).map(sample).collect()
+    Ok(Sample {
+        request,
+        input_tokens: Some(prompt_tokens),
+        cached_tokens: Some(0),
+        output_tokens,
+        token_source: TokenSource::Server,
+        engine_prefill_ns: nanoseconds(prompt_tokens, repeat.prefill_tok_s)?,
+        engine_decode_ns: nanoseconds(output_tokens.saturating_sub(1), repeat.decode_tok_s)?,
+        ..Sample::default()
+    })
 }
 
 #[cfg(test)]

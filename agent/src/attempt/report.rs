@@ -58,6 +58,9 @@ pub(super) async fn complete(
     report.usage = usage;
     conditions.gpu_loads.retain(|load| gpus.contains(&load.id));
     report.warnings.extend(conditions.warnings());
+    if let Some(monitor) = workspace.monitor.of_phone() {
+        report.warnings.extend(monitor.warnings());
+    }
     if !gpus.is_empty() && workspace.hardware().has_memory_pools() {
         let message = "NVIDIA's driver keeps the RAM that an engine frees, so peak memory is only \
                        what the driver counts for the engine's processes";
@@ -70,7 +73,9 @@ pub(super) async fn complete(
     report.hardware = workspace.hardware().clone();
     report.shape = round.weights.as_ref().and_then(|weights| weights.shape);
     let has_ceiling = report.shape.is_some_and(|shape| shape.active_bytes.is_some());
+    // The bandwidth is measured on this machine, so it is no ceiling for a phone.
     if has_ceiling
+        && workspace.phone.is_none()
         && report.facts.is_on_gpu() == Some(false)
         && report.neighbours.is_empty()
         && !conditions.is_busy()

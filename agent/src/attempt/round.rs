@@ -25,7 +25,7 @@ use super::{
     group::BarrierGuard,
     guard, native,
     partners::{Partners, SentRequests},
-    report,
+    phone, report, serverless,
     spool::Spool,
 };
 use crate::{
@@ -34,11 +34,8 @@ use crate::{
     executor::Workspace,
     monitor::Window,
     policy::Policy,
-    prompts::{self, Batch, MAX_REPLIES_SHOWN, Source},
+    prompts::{self, Batch, MAX_REPLIES_SHOWN, MAX_REPLY_CHARS, Source},
 };
-
-/// Enough for a whole reply of 256 tokens.
-const MAX_REPLY_CHARS: usize = 2_000;
 
 pub(super) async fn run(
     provisioner: Provisioner<'_>,
@@ -58,6 +55,9 @@ pub(super) async fn run(
     if let Some(kind) = adapter.kind().private.filter(|_| round.engine.launch.url().is_some())
         && let Err(reason) = kind.abilities.check_workload(&round.engine.kind, &round.workload)
     {
+        return Ok(Outcome::Skipped(reason));
+    }
+    if let Some(reason) = phone::reason_to_skip(workspace, round, adapter) {
         return Ok(Outcome::Skipped(reason));
     }
     let need = Need::of(round, adapter.kind());
@@ -80,6 +80,8 @@ pub(super) async fn run(
 
     let outcome = if round.workload.info().uses_engine_tool() {
         context.measure_with_tool(barrier).await
+    } else if context.is_serverless() {
+        context.measure_without_server().await
     } else {
         context.measure_server(barrier, partners).await
     };
@@ -125,6 +127,8 @@ impl RoundContext<'_> {
         warnings.extend(source.template_warning()?);
         let software = facts.server.as_deref().unwrap_or(&round.engine.kind);
         let mut scraper = Scraper::find(driver.target(), software).await;
+        let link_delay_ms = phone::link_delay_ms(workspace, driver.target()).await?;
+        phone::wait_until_cool(workspace, round).await;
         // The wait comes before the warm-up, because a GPU that has been idle is slow at first.
         let neighbours = barrier.wait(self.name()).await;
         let own_load = round.own_load();
@@ -184,6 +188,7 @@ impl RoundContext<'_> {
             samples: summary.samples,
             abandoned_requests: summary.abandoned,
             load_ms,
+            link_delay_ms,
             client_busy: summary.busy,
             replies: (0..).zip(excerpts).filter_map(reply).collect(),
             canary_passed: canary.passed,
@@ -202,7 +207,10 @@ impl RoundContext<'_> {
         let Self { workspace, round, spool, .. } = *self;
         let program = self.program.context("a server that already runs has no benchmark tool")?;
         let mut canary = CanaryResult::default();
-        if round.canary.is_some() {
+        if let Some(cases) = round.canary.as_ref().filter(|_| self.is_serverless()) {
+            let runner = self.adapter.prompt_runner(self.start_context().await?).await?;
+            canary = serverless::run_canary(workspace, &*runner, cases).await?;
+        } else if round.canary.is_some() {
             let Ready { target, process, .. } = self.ready_server().await?;
             let source = Source::of_round(workspace, round).await?;
             let mut driver = Driver::new(workspace, target, process).await?;
@@ -213,6 +221,7 @@ impl RoundContext<'_> {
             return Ok(Outcome::Rejected(canary));
         }
         let tool = self.adapter.tool(self.start_context().await?).await?;
+        phone::wait_until_cool(workspace, round).await;
         let neighbours = barrier.wait(self.name()).await;
         let period = workspace.monitor.begin_period().await;
         // A tool spends much of its time outside its repeats, so there is no window for energy.
@@ -223,6 +232,23 @@ impl RoundContext<'_> {
         let report = RoundReport { canary_passed: canary.passed, neighbours, ..report };
         let report = report::complete(workspace, round, self.program, report, window, conditions);
         Ok(Outcome::Measured(Box::new(report.await?)))
+    }
+
+    async fn measure_without_server(&self) -> anyhow::Result<Outcome> {
+        let Self { workspace, round, spool, .. } = *self;
+        let runner = self.adapter.prompt_runner(self.start_context().await?).await?;
+        phone::wait_until_cool(workspace, round).await;
+        let period = workspace.monitor.begin_period().await;
+        let window = Window { origin: Instant::now(), measured: None };
+        let report = serverless::measure(workspace, round, &*runner, spool, window.origin).await?;
+        let conditions = workspace.monitor.end_period(period).await;
+        guard::check_on_gpu(workspace, round, &report.facts)?;
+        let report = report::complete(workspace, round, self.program, report, window, conditions);
+        Ok(Outcome::Measured(Box::new(report.await?)))
+    }
+
+    fn is_serverless(&self) -> bool {
+        self.workspace.phone.is_some() && !self.adapter.serves_on_phone()
     }
 
     /// Starts a private server, or connects to the server that the plan names.

@@ -5,6 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::bail;
+use futures_util::FutureExt as _;
 use regatta_client::{AgentClient, Backoff, is_transient};
 use regatta_proto::{
     Connection,
@@ -21,7 +22,10 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use super::{config::Config, detect::builds_on_path, idle::IdleClock, inventory::inventory};
-use crate::attempt::{self, Attempt, Machine, Spool, StandIn};
+use crate::{
+    attempt::{self, Attempt, Machine, Spool, StandIn},
+    executor::Phone,
+};
 
 const IDLE_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// This interval also sets how soon progress shows and how soon a cancellation arrives. A
@@ -55,7 +59,22 @@ struct Current {
 impl Agent {
     /// Probes the machine.
     pub async fn new(config: Config, connection: Connection) -> anyhow::Result<Self> {
-        Self::open(config, connection, None).await
+        Self::open(config, connection, None, None).await
+    }
+
+    /// Makes an agent that offers a phone. It runs until the link to the phone drops.
+    pub async fn for_phone(
+        config: Config,
+        connection: Connection,
+        phone: Phone,
+    ) -> anyhow::Result<Self> {
+        // A pulled cable leaves the engine running. If the phone is locked, the engine is another agent's.
+        if let Some(Ok(_lock)) = config.cache.lock_phone(phone.name(), || ()).now_or_never() {
+            phone.reset().await?;
+        }
+        // These two settings are about the computer.
+        let config = Config { excluded_devices: Vec::new(), reserve_bytes: None, ..config };
+        Self::open(config, connection, None, Some(phone)).await
     }
 
     /// Makes an agent for a simulation, which neither probes this machine nor starts an engine.
@@ -64,18 +83,20 @@ impl Agent {
         connection: Connection,
         stand_in: Arc<dyn StandIn>,
     ) -> anyhow::Result<Self> {
-        Self::open(config, connection, Some(stand_in)).await
+        Self::open(config, connection, Some(stand_in), None).await
     }
 
     async fn open(
         config: Config,
         connection: Connection,
         stand_in: Option<Arc<dyn StandIn>>,
+        phone: Option<Phone>,
     ) -> anyhow::Result<Self> {
-        let installed = if stand_in.is_some() { Vec::new() } else { builds_on_path().await };
+        let is_this_machine = stand_in.is_none() && phone.is_none();
+        let installed = if is_this_machine { builds_on_path().await } else { Vec::new() };
         let name = config.name.clone();
         let labels = config.labels.clone();
-        let machine = Machine { stand_in, ..config.into_machine(AgentClient(connection)) };
+        let machine = Machine { stand_in, phone, ..config.into_machine(AgentClient(connection)) };
         let hardware = machine.probe().await;
         machine.check_exclusions(&hardware)?;
         let inventory = inventory(&machine, &hardware, installed);
@@ -117,7 +138,19 @@ impl Agent {
         stop: CancellationToken,
     ) -> anyhow::Result<()> {
         self.deliver_leftovers();
-        let ended = stop.run_until_cancelled(self.stay_linked(&drain)).await;
+        let phone = self.machine.phone.clone();
+        let unplugged = async {
+            match &phone {
+                Some(phone) => phone.lost().await,
+                None => std::future::pending().await,
+            }
+        };
+        // The phone comes first, so that the agent asks for no work once the phone has gone.
+        let ended = tokio::select! {
+            biased;
+            () = unplugged => None,
+            ended = stop.run_until_cancelled(self.stay_linked(&drain)) => ended,
+        };
         if let Some(mut current) = self.current.take() {
             for attempt in &current.attempts {
                 attempt.cancel.cancel();
@@ -275,7 +308,7 @@ impl Agent {
     /// The inventory is included only if the owner has paused or resumed the agent, or changed its builds.
     fn heartbeat(&mut self) -> link_request::Kind {
         let inventory = &mut self.identity.inventory;
-        let registered = self.machine.own_builds.registered();
+        let registered = self.machine.registered_builds();
         let paused = self.machine.is_paused();
         let resumes_ms = self.machine.resumes_ms();
         let has_changed = registered != inventory.registered

@@ -11,6 +11,7 @@ use crate::{
     policy::Policy,
 };
 
+#[derive(Clone)]
 pub struct Config {
     pub name: String,
     pub labels: BTreeMap<String, String>,
@@ -41,6 +42,7 @@ impl Config {
             pause: self.pause,
             excluded_devices: self.excluded_devices,
             reserve_bytes: self.reserve_bytes,
+            phone: None,
             stand_in: None,
         }
     }

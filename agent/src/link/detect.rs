@@ -61,14 +61,47 @@ impl OwnBuild {
                     engine: (*engine).to_owned(),
                     path,
                     env_script,
+                    android: false,
                 });
             }
         }
         let programs: Vec<_> = candidates.iter().map(|(_, program)| *program).collect();
         let message = format!(
-            "{} is not one of the programs {}, or a folder with one; --kind admits another name",
+            "{} is not one of the programs {}, or a folder with one; --kind admits another name, \
+             and --adb a build for Android",
             path.display(),
             programs.join(", "),
+        );
+        Err(Invalid(message).into())
+    }
+
+    /// Like [`Self::find`], for a build that runs on the attached phones. A download may have lost
+    /// the permission to run, which the copy on the phone gets anyway.
+    pub fn find_for_android(name: &str, path: &Path) -> anyhow::Result<Self> {
+        check_word(name)?;
+        let path = std::path::absolute(path)?;
+        let mut programs = Vec::new();
+        for adapter in ADAPTERS {
+            let Some(program) = adapter.phone_program() else { continue };
+            programs.push(program);
+            let places = [path.clone(), path.join(program), path.join("bin").join(program)];
+            if let Some(path) =
+                places.into_iter().find(|path| path.ends_with(program) && path.is_file())
+            {
+                let engine = adapter.kind().name.to_owned();
+                return Ok(Self {
+                    name: name.to_owned(),
+                    engine,
+                    path,
+                    env_script: None,
+                    android: true,
+                });
+            }
+        }
+        let message = format!(
+            "{} is not a folder with one of the programs {} in it",
+            path.display(),
+            programs.join(", ")
         );
         Err(Invalid(message).into())
     }

@@ -11,7 +11,9 @@ use regatta_shared::{
 use crate::{
     attempt::Machine,
     builds::{conda, flavour},
-    engines, prompts,
+    engines,
+    executor::Phone,
+    prompts,
 };
 
 /// `installed` holds the builds on the PATH.
@@ -29,13 +31,16 @@ pub(super) fn inventory(
         }
     }
     Inventory {
-        platform: conda::platform().to_owned(),
-        flavour: flavour(hardware.gpus()),
+        platform: machine
+            .phone
+            .as_ref()
+            .map_or_else(|| conda::platform().to_owned(), Phone::platform),
+        flavour: flavour(hardware.gpus().filter(|_| machine.phone.is_none())),
         paused: machine.is_paused(),
         resumes_ms: machine.resumes_ms(),
         packages,
         installed,
-        registered: machine.own_builds.registered(),
+        registered: machine.registered_builds(),
         cached: machine.cache.keys(),
         converters: prompts::converters(),
         renderer: prompts::renderer(),

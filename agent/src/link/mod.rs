@@ -5,7 +5,8 @@ mod config;
 mod detect;
 mod idle;
 mod inventory;
+mod phones;
 #[cfg(test)]
 mod tests;
 
-pub use self::{agent::Agent, config::Config};
+pub use self::{agent::Agent, config::Config, phones::serve_phones};

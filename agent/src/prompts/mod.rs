@@ -17,6 +17,6 @@ mod upload;
 pub(crate) use self::{
     convert::converters,
     prepare::{prepare, renderer},
-    requests::{MAX_REPLIES_SHOWN, Written},
+    requests::{EXCERPT_CHARS, MAX_REPLIES_SHOWN, MAX_REPLY_CHARS, Written},
     source::{Batch, Source, max_prompt_tokens},
 };

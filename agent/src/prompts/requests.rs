@@ -24,7 +24,9 @@ use crate::engines::{Chat, GenerationParams, Prompt, Target};
 
 /// Enough replies for a person to see what was generated.
 pub(crate) const MAX_REPLIES_SHOWN: u32 = 3;
-const EXCERPT_CHARS: usize = 400;
+/// Enough for a whole reply of 256 tokens.
+pub(crate) const MAX_REPLY_CHARS: usize = 2_000;
+pub(crate) const EXCERPT_CHARS: usize = 400;
 
 /// A batch that is ready to be sent.
 pub(crate) struct Written {
@@ -32,6 +34,12 @@ pub(crate) struct Written {
     pub(crate) input_digest: Digest,
     /// The start of each of the first few prompts.
     pub(crate) excerpts: Vec<String>,
+}
+
+/// Adds a text to an input's digest.
+pub(super) fn hash_text(hasher: &mut Hasher, text: &str) {
+    hasher.update(format!("{}\n", text.len()));
+    hasher.update(text);
 }
 
 pub(super) struct Writer<'a> {
@@ -171,8 +179,7 @@ impl<'a> Writer<'a> {
     }
 
     fn hash(&mut self, text: &str) {
-        self.hasher.update(format!("{}\n", text.len()));
-        self.hasher.update(text);
+        hash_text(&mut self.hasher, text);
     }
 
     /// Images are only counted, because a generated image differs from round to round too.

@@ -6,7 +6,10 @@ use std::{
 };
 
 use regatta_shared::{
-    base::{digest::Digest, warning::Warning},
+    base::{
+        digest::{Digest, Hasher},
+        warning::Warning,
+    },
     queue::{
         share::Share,
         task::{Input, Round},
@@ -17,7 +20,7 @@ use regatta_shared::{
 use super::{
     drafts::{Content, Draft, Drafts, Markers, Phase},
     input::{RenderedPrompt, read_input},
-    requests::{Writer, Written},
+    requests::{Writer, Written, hash_text},
 };
 use crate::{
     engines::{Dropped, GenerationParams, Prompt, Target},
@@ -45,6 +48,8 @@ pub(crate) struct Source {
     /// The tokens that the server was seen to add to a generated prompt.
     pub(crate) overhead: i32,
 }
+
+type LoneMessages = (Vec<(String, u32)>, Digest);
 
 /// Requests that are sent together.
 #[derive(Clone, Copy)]
@@ -78,6 +83,21 @@ impl Source {
     /// The right answer to each measured request. Empty unless the prompts are questions.
     pub(crate) fn answers(&self) -> io::Result<Vec<Option<Answer>>> {
         self.drafts.answers()
+    }
+
+    /// The text and the token limit of each measured request, and the digest of that input. Absent
+    /// unless each request is a lone user message.
+    pub(crate) fn lone_messages(&self) -> io::Result<Option<LoneMessages>> {
+        let mut hasher = Hasher::default();
+        let mut messages = Vec::new();
+        for draft in self.drafts_of(Batch::Measured)? {
+            let Draft { content, output_tokens, .. } = draft?;
+            let Content::Given(Prompt::Chat(chat)) = content else { return Ok(None) };
+            let Some(text) = chat.as_user_text() else { return Ok(None) };
+            hash_text(&mut hasher, text);
+            messages.push((text.to_owned(), output_tokens));
+        }
+        Ok(Some((messages, hasher.finish())))
     }
 
     pub(crate) fn has_primer(&self) -> bool {

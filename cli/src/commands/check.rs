@@ -20,6 +20,9 @@ use crate::{
 pub(super) struct Args {
     /// A TOML file, or a name from `regatta plans`
     plan: PathBuf,
+    /// In a local run, also use each Android phone that adb sees
+    #[arg(long)]
+    adb: bool,
     #[command(flatten)]
     edits: Edits,
     #[command(flatten)]
@@ -30,7 +33,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let frozen = PlanText::read(&args.plan)?.edited(&args.edits)?.freeze().await?;
-    let session = Session::open(&args.fleet).await?;
+    let session = Session::open(&args.fleet).await?.with_phones(args.adb).await?;
     let look = async {
         let preview = session.preview(&frozen.spec).await?;
         let idle_gpus = idle_gpu_warnings(&session, &frozen.spec, &preview).await?;

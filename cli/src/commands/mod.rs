@@ -222,7 +222,7 @@ impl Cli {
             Command::Logs(args) => logs::run(args).await,
             Command::Cancel(args) => cancel::run(args).await,
             Command::Agents(args) => agents::run(args).await,
-            Command::Probe(args) => probe::run(&args),
+            Command::Probe(args) => probe::run(&args).await,
             Command::Coordinator(args) => coordinator::run(args).await,
             Command::Agent(args) => agent::run(args).await,
             Command::Token(command) => token::run(command).await,

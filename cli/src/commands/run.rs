@@ -36,6 +36,9 @@ pub(super) struct Submission {
 /// The flags of every command that starts a run.
 #[derive(clap::Args)]
 pub(super) struct Start {
+    /// In a local run, also use each Android phone that adb sees
+    #[arg(long)]
+    adb: bool,
     #[command(flatten)]
     detach: Detach,
     #[command(flatten)]
@@ -70,7 +73,7 @@ impl Start {
         &self,
         start: impl AsyncFnOnce(&Session) -> anyhow::Result<String>,
     ) -> anyhow::Result<ExitCode> {
-        let session = Session::open(&self.fleet).await?;
+        let session = Session::open(&self.fleet).await?.with_phones(self.adb).await?;
         if self.detach.is_wanted(&session)? {
             let run = session.run(&start(&session).await?).await?;
             self.format.print(&show::Report::new(&run, &[]), || run.summary.run.clone())?;

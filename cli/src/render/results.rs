@@ -264,6 +264,14 @@ fn other_metrics(result: &JobResult) -> Vec<String> {
     if let Some(share) = result.headline(Metric::DraftAcceptance) {
         parts.push(format!("{:.0}% of drafted tokens accepted", 100.0 * share));
     }
+    let first_minute = result.headline(Metric::FirstMinuteDecode);
+    if let Some((first, rest)) = first_minute.zip(result.headline(Metric::SustainedDecode)) {
+        let [first, rest] = [first, rest].map(figure);
+        parts.push(format!("decode of {first} tok/s in the first minute, then {rest} sustained"));
+    }
+    if let Some(delay) = result.headline(Metric::LinkDelay) {
+        parts.push(format!("the link to the phone adds up to {} ms to TTFT", figure(delay)));
+    }
     let unknown = result.metrics.keys().filter(|metric| matches!(metric, Metric::Unknown(_)));
     let describe =
         |metric: &Metric| Some(format!("{metric} {}", figure(result.headline(*metric)?)));

@@ -3,26 +3,26 @@
 
 use std::{
     fs::{File, TryLockError},
-    io,
     path::PathBuf,
     time::Duration,
 };
 
 use anyhow::{Context as _, anyhow, ensure};
-use hyper_util::rt::TokioIo;
-use regatta_agent::{Agent, Policy};
+use regatta_agent::{Agent, Phone, Policy};
 use regatta_coordinator::Coordinator;
-use regatta_proto::{Bearer, Connection};
+use regatta_proto::Connection;
 use tokio::{io::DuplexStream, sync::mpsc};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Endpoint;
 
+use super::{
+    phones::{self, LocalPhones},
+    pipe,
+};
 use crate::{places, render};
 
 pub(crate) const AGENT: &str = "local";
 /// The command that is the local agent holds a lock on this file in the home.
 const LOCK_FILE: &str = "local.lock";
-const PIPE_BYTES: usize = 256 << 10;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Local {
@@ -31,6 +31,8 @@ pub(super) struct Local {
     home: PathBuf,
     /// Why the home could be opened only for reading, if so.
     write_error: Option<anyhow::Error>,
+    /// The phones that are agents beside this machine.
+    pub(super) phones: Vec<Phone>,
 }
 
 impl Local {
@@ -49,7 +51,7 @@ impl Local {
             },
         };
         let streams = coordinator.clone().serve_locally(AGENT)?;
-        let local = Self { coordinator, streams, home, write_error };
+        let local = Self { coordinator, streams, home, write_error, phones: Vec::new() };
         // Taking the lock ends a run whose command was killed, which would show as running forever.
         // That takes a write, and a command that only reads can do without it.
         let _ = local.try_lock().await;
@@ -66,19 +68,7 @@ impl Local {
     }
 
     pub(super) fn connect(&self) -> Connection {
-        let streams = self.streams.clone();
-        let connect = tower::service_fn(move |_| {
-            let streams = streams.clone();
-            let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
-            async move {
-                streams.send(server_end).await.map_err(io::Error::other)?;
-                io::Result::Ok(TokioIo::new(client_end))
-            }
-        });
-        Connection::new(
-            Endpoint::from_static("http://local").connect_with_connector_lazy(connect),
-            Bearer::default(),
-        )
+        pipe::connect(self.streams.clone())
     }
 
     pub(super) async fn with_agent<T>(
@@ -92,7 +82,7 @@ impl Local {
             return work.await.context(notice);
         }
         let mut lock = self.try_lock().await?;
-        if lock.is_none() && !needs_own_agent {
+        if lock.is_none() && !needs_own_agent && self.phones.is_empty() {
             return work.await;
         }
         if lock.is_none() {
@@ -115,14 +105,25 @@ impl Local {
             spool: self.home.join("spool"),
             via_coordinator: false,
         };
-        let agent = Agent::new(config, self.connect()).await?;
+        let agent = Agent::new(config.clone(), self.connect()).await?;
         let mut online = agent.online();
         let stop = CancellationToken::new();
         let agent = tokio::spawn(agent.run(stop.clone(), stop.clone()));
+        let mut phone_agents = None;
         let outcome = async {
             let started =
                 tokio::time::timeout(START_TIMEOUT, online.wait_for(|online| *online)).await;
             started.ok().and_then(Result::ok).context("the local agent did not start")?;
+            if !self.phones.is_empty() {
+                let coordinator = self.coordinator.clone();
+                let agents = LocalPhones {
+                    coordinator,
+                    config,
+                    home: self.home.clone(),
+                    stop: stop.clone(),
+                };
+                phone_agents = Some(agents.start(&self.phones).await?);
+            }
             work.await
         };
         let outcome = tokio::select! {
@@ -136,10 +137,18 @@ impl Local {
         };
         stop.cancel();
         let stopped = agent.await?;
+        if let Some(agents) = phone_agents {
+            agents.await?;
+        }
         // If this write fails, the next command makes it.
-        let _ = self.coordinator.forget_local_work(AGENT).await;
+        let _ = self.forget_work().await;
         let value = outcome?;
         stopped.map(|()| value)
+    }
+
+    async fn forget_work(&self) -> anyhow::Result<()> {
+        self.coordinator.forget_local_work(AGENT).await?;
+        phones::forget_work(&self.coordinator, &self.home).await
     }
 
     /// Takes the local agent's lock, and cancels the work that its last holder left behind.
@@ -148,7 +157,7 @@ impl Local {
         let lock = File::create(self.home.join(LOCK_FILE))?;
         match lock.try_lock() {
             Ok(()) => {
-                self.coordinator.forget_local_work(AGENT).await?;
+                self.forget_work().await?;
                 Ok(Some(lock))
             }
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -2,6 +2,8 @@
 
 mod fleet;
 mod local;
+mod phones;
+mod pipe;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -16,6 +18,7 @@ use regatta_proto::{
     },
 };
 use regatta_shared::{
+    base::text::Invalid,
     fleet::agent::AgentStatus,
     queue::{preview::Preview, run_state::RunSummary},
     spec::run::RunSpec,
@@ -68,6 +71,20 @@ impl Session {
     pub(crate) async fn local_in(home: PathBuf) -> anyhow::Result<Self> {
         let local = Local::open(home).await?;
         Ok(Self { connection: local.connect(), address: None, local: Some(local) })
+    }
+
+    /// If `adb` is set, makes the attached phones agents too whenever this machine is one.
+    pub(crate) async fn with_phones(mut self, adb: bool) -> anyhow::Result<Self> {
+        if adb {
+            let local = self.local.as_mut().ok_or_else(|| {
+                Invalid::new(
+                    "--adb is for a local run; add --local, or join the phones to the fleet with \
+                     `regatta agent --adb`",
+                )
+            })?;
+            local.phones = crate::phones::attached().await?;
+        }
+        Ok(self)
     }
 
     pub(crate) fn is_local(&self) -> bool {

@@ -43,4 +43,7 @@ export const METRIC_TABLE = [
   {"key":"cache_hit_rate","label":"Cache hits","unit":"fraction","better":"higher","definition":"The share of all prompt tokens that the server took from its prefix cache."},
   {"key":"ideal_cache_hit_rate","label":"Ideal cache hits","unit":"fraction","better":null,"definition":"The hit rate of a cache that starts each round empty and never forgets."},
   {"key":"item_throughput_items_s","label":"Item rate","unit":"items/s","better":"higher","definition":"The texts embedded or the documents ranked, divided by the length of the round."},
+  {"key":"first_minute_decode_tok_s","label":"First minute's decode","unit":"tok/s","better":"higher","definition":"Decode speed in the first minute of a round that lasts two minutes or more."},
+  {"key":"sustained_decode_tok_s","label":"Sustained decode","unit":"tok/s","better":"higher","definition":"Decode speed after the first minute of a round that lasts two minutes or more."},
+  {"key":"link_delay_ms","label":"Link delay","unit":"ms","better":"lower","definition":"The time of an empty request to a phone's server through adb. TTFT includes up to this much."},
 ] as const;

@@ -82,9 +82,23 @@ impl Cache {
 
     /// Waits until the machine is free, and calls `on_wait` every 100 ms meanwhile.
     pub async fn lock_machine(&self, on_wait: impl Fn()) -> io::Result<MachineLock> {
-        let lock = lock(self.root.join("machine.lock"), on_wait).await?;
+        self.lock_work("machine.lock", WORK, on_wait).await
+    }
+
+    /// Like [`Self::lock_machine`], for an attached phone. Its jobs do not wait for this machine's.
+    pub async fn lock_phone(&self, name: &str, on_wait: impl Fn()) -> io::Result<MachineLock> {
+        self.lock_work(&format!("phone-{name}.lock"), &format!("{WORK}-{name}"), on_wait).await
+    }
+
+    async fn lock_work(
+        &self,
+        file: &str,
+        work: &str,
+        on_wait: impl Fn(),
+    ) -> io::Result<MachineLock> {
+        let lock = lock(self.root.join(file), on_wait).await?;
         // Anything in the work folder was left by a process that was killed.
-        let work = self.folder(WORK);
+        let work = self.folder(work);
         let _ = fs::remove_dir_all(&work);
         fs::create_dir_all(&work)?;
         Ok(MachineLock { folder: TempDir::new_in(work)?, _lock: lock })

@@ -54,6 +54,11 @@ keyword! {
         Swapping = "swapping",
         ThermalThrottling = "thermal_throttling",
         PowerSaving = "power_saving",
+        /// A phone was not cool when its round began.
+        WarmStart = "warm_start",
+        /// A phone that began cool was throttled in a long round.
+        SelfHeating = "self_heating",
+        LowBattery = "low_battery",
         Slept = "slept",
         NoisyRounds = "noisy_rounds",
         AboveCeiling = "above_ceiling",

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    abilities, capabilities, cuda_package,
+    abilities, capabilities, cuda_package, phone,
     placement::{self, Placement},
     share,
 };
@@ -294,6 +294,9 @@ fn server_of(engine: &Engine, agent: &Agent) -> Option<(String, Option<u16>)> {
 }
 
 fn check_build(engine: &Engine, agent: &Agent) -> Result<(), String> {
+    if agent.hardware.phone.is_some() {
+        phone::check(engine)?;
+    }
     if let Some(outcome) = cuda_package::check(engine, agent) {
         return outcome;
     }

@@ -7,6 +7,7 @@ mod cuda_package;
 pub mod gap;
 pub mod jobs;
 mod new_result;
+pub mod phone;
 mod placement;
 pub mod preview;
 pub mod repeat;

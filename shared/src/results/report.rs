@@ -24,6 +24,7 @@ pub struct RoundReport {
     #[serde(default)]
     pub abandoned_requests: u32,
     pub load_ms: Option<f64>,
+    pub link_delay_ms: Option<f64>,
     pub usage: Usage,
     pub engine_usage: Option<EngineUsage>,
     pub hardware: Hardware,

@@ -14,7 +14,7 @@ records! {
     report::RoundReport => RoundReport {
         facts, input_digest, samples, load_ms, usage, client_busy, replies, warnings,
         canary_passed, hardware, neighbours, shape, peak, gpus, engine_usage, abandoned_requests,
-        shares
+        shares, link_delay_ms
     }
     share::ShareReport => ShareReport {
         agent, requests, duration_s, client_busy, start_delay_ms, clock_error_ms

@@ -7,6 +7,7 @@ mod figure;
 pub(super) mod info;
 pub mod request;
 mod source;
+pub mod sustained;
 mod table;
 
 pub use figure::Figure;

@@ -252,4 +252,21 @@ metrics! {
         definition: "The texts embedded or the documents ranked, divided by the length of the \
                      round.",
     }
+    FirstMinuteDecode = "first_minute_decode_tok_s" {
+        label: "First minute's decode", unit: TokensPerSecond, better: Some(Higher), is_speed: true,
+        aggregation: MeanOfRounds, source: TimerAndTokenCount, also_for: &[],
+        definition: "Decode speed in the first minute of a round that lasts two minutes or more.",
+    }
+    SustainedDecode = "sustained_decode_tok_s" {
+        label: "Sustained decode", unit: TokensPerSecond, better: Some(Higher), is_speed: true,
+        aggregation: MeanOfRounds, source: TimerAndTokenCount, also_for: &[],
+        definition: "Decode speed after the first minute of a round that lasts two minutes or \
+                     more.",
+    }
+    LinkDelay = "link_delay_ms" {
+        label: "Link delay", unit: Milliseconds, better: Some(Lower), is_speed: false,
+        aggregation: MeanOfRounds, source: Always(Source::Client), also_for: &[Graded, Batches],
+        definition: "The time of an empty request to a phone's server through adb. TTFT includes \
+                     up to this much.",
+    }
 }

@@ -108,6 +108,12 @@ impl Engine {
         if let Some(release) = &mut engine.preferred_release {
             release.builds.retain(|build| build.platform == agent.inventory.platform);
         }
+        // A phone has no package to fall back on.
+        let suits_phone =
+            |release: &mut Release| agent.hardware.phone.is_some() && !release.builds.is_empty();
+        if let Some(release) = engine.preferred_release.take_if(suits_phone) {
+            engine.launch = Launch::Release(release);
+        }
         engine
     }
 

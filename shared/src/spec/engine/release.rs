@@ -70,8 +70,8 @@ impl Release {
             return Vec::new();
         }
         let mut backends = Backend::for_gpus(gpus);
-        // The build for Intel Macs has only the CPU, whatever their GPU.
-        if platform == "osx-64" {
+        // The builds for Intel Macs and for phones have only the CPU, whatever their GPU.
+        if platform == "osx-64" || platform.starts_with("android-") {
             backends = &[Backend::Cpu];
         }
         let driver = gpus
