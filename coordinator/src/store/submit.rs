@@ -53,6 +53,9 @@ impl Store {
         run.insert_preparations(tx).await?;
         run.insert_rounds(tx).await?;
         self.add_waiting_jobs(tx, &run.id).await?;
+        if spec.share_load {
+            self.add_sharing_agents(tx, &run.id, agents).await?;
+        }
         Ok(run.id)
     }
 
