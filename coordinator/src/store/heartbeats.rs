@@ -80,7 +80,8 @@ impl Store {
         Ok(replies)
     }
 
-    /// Stores the progress that has changed. Returns the agent of each attempt that is open.
+    /// Stores the progress that has changed. Returns the agent of each attempt that may go on: it
+    /// is running, or has lapsed and is within its deadline.
     async fn record_progress(&self, heartbeats: &[Heartbeat]) -> Result<HashMap<String, String>> {
         let mut reported = HashMap::new();
         for Heartbeat { agent, progress, .. } in heartbeats {
@@ -95,7 +96,8 @@ impl Store {
         let attempts = Vec::from_iter(reported.keys().map(|(_, attempt)| attempt));
         let query = self.with_lists(
             "SELECT id, agent, progress FROM attempts
-             WHERE id {in $1} AND (state || '') IN ('running', 'lapsed')",
+             WHERE id {in $1}
+                AND ((state || '') = 'running' OR (state || '') = 'lapsed' AND deadline_ms > {now})",
         );
         let mut changed = BTreeMap::new();
         for row in query.bind(json(&attempts)?).fetch_all(&self.pool).await? {
