@@ -27,7 +27,7 @@ pub use census::{Census, Count};
 pub use cpu_set::CpuSet;
 pub use free_cores::FreeCores;
 pub use host::Host;
-pub use probe::has_withheld_gpus;
+pub use probe::{android, has_withheld_gpus};
 pub use process::ProcessGroup;
 pub use sensors::{GpuReading, OtherLoad, Reading, Sensors};
 pub use system::{hostname, usable_cores};
