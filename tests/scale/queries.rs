@@ -71,7 +71,8 @@ fn check_growth(table: &mut Table, what: &str, short_ms: f64, long_ms: f64, limi
     table.check(what, long_ms, &target, long_ms < f64::from(limit_ms).min(2.0 * short_ms));
 }
 
-/// Asks for the first four pages in turn.
+/// Asks for the first four pages in turn, and every other time for the baseline that the dashboard
+/// starts with.
 async fn rank(history: &History, calls: usize) -> anyhow::Result<f64> {
     let mut client = ResultServiceClient::new(history.lab.admin.clone());
     let workload_digest = lab::spec(0..0, 1, REQUESTS)?.workloads[0].digest().to_string();
@@ -79,7 +80,8 @@ async fn rank(history: &History, calls: usize) -> anyhow::Result<f64> {
         let request = v1::GetRankingRequest {
             workload_digest: workload_digest.clone(),
             model: Some(MODELS[0].0.into()),
-            page_token: (turn % 4 * 25).to_string(),
+            page_token: (turn / 2 % 4 * 25).to_string(),
+            first_as_baseline: turn % 2 == 1,
             ..Default::default()
         };
         let ranking = client.get_ranking(request).await?.into_inner().ranking.unwrap_or_default();
