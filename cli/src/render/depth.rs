@@ -1,5 +1,7 @@
 //! Speed against depth: one table for the workloads of a run that differ only in their `depth`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use regatta_shared::{
     base::digest::Digest,
     results::{metrics::Metric, result::JobResult},
@@ -35,8 +37,9 @@ fn draw_sweep(sweep: &[&JobResult]) -> String {
     table.row(["", "depth", "cache", &ttft, &prefill, &decode]);
     let [ttft, prefill, decode] = columns.each_ref().map(|column| column.unit());
     table.row(["", "tokens", "hits", &ttft, &prefill, &decode]);
+    let first_jobs = BTreeSet::from_iter(curves.iter().map(|curve| &curve[0].job));
     for (index, result) in results.iter().enumerate() {
-        let opens_curve = curves.iter().any(|curve| curve[0].job == result.job);
+        let opens_curve = first_jobs.contains(&result.job);
         let mut row = vec![
             if opens_curve { names.of(result) } else { String::new() },
             depth(result).to_string(),
@@ -57,17 +60,18 @@ fn at_any_depth(result: &JobResult) -> Option<Digest> {
 }
 
 /// Groups results by a key. The groups are in the order of their first results.
-fn group_by<'a, K: PartialEq>(
+fn group_by<'a, K: Ord>(
     results: impl Iterator<Item = &'a JobResult>,
     key: impl Fn(&JobResult) -> K,
 ) -> Vec<Vec<&'a JobResult>> {
-    let mut groups: Vec<(K, Vec<_>)> = Vec::new();
+    let mut groups: Vec<Vec<_>> = Vec::new();
+    let mut positions = BTreeMap::new();
     for result in results {
-        let own_key = key(result);
-        match groups.iter_mut().find(|(other_key, _)| *other_key == own_key) {
-            Some((_, group)) => group.push(result),
-            None => groups.push((own_key, vec![result])),
-        }
+        let position = *positions.entry(key(result)).or_insert_with(|| {
+            groups.push(Vec::new());
+            groups.len() - 1
+        });
+        groups[position].push(result);
     }
-    groups.into_iter().map(|(_, group)| group).collect()
+    groups
 }

@@ -1,5 +1,7 @@
 //! A run's results: a table for each workload, with verdicts, failures and warnings under it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use regatta_shared::{
     base::text::{self, figure},
     compare::Comparison,
@@ -35,9 +37,17 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
         blocks.push(imported::draw(results));
         return blocks.join("\n");
     }
+    let by_candidate = comparisons.iter().map(|each| (each.candidate.job.as_str(), each)).collect();
+    let baselines = comparisons.iter().map(|each| each.baseline.job.as_str()).collect();
     let mut legend = LEGEND;
     for results in results.chunk_by(|left, right| left.workload == right.workload) {
-        let section = Section { results, comparisons, names: Names::new(results) };
+        let section = Section {
+            results,
+            by_job: results.iter().map(|result| (result.job.as_str(), result)).collect(),
+            by_candidate: &by_candidate,
+            baselines: &baselines,
+            names: Names::new(results),
+        };
         let turns = cache::turns_in_brief(&section.measured(), &section.names);
         blocks.extend([section.heading(), section.table(), turns, section.remarks()]);
         if section.columns().iter().any(|column| column.metric == Metric::Latency) {
@@ -56,7 +66,10 @@ pub(crate) fn draw(run: &Run, comparisons: &[Comparison]) -> String {
 /// The results of one workload. There is at least one.
 struct Section<'a> {
     results: &'a [JobResult],
-    comparisons: &'a [Comparison],
+    by_job: BTreeMap<&'a str, &'a JobResult>,
+    /// The comparisons of the whole run, and the jobs that are their baselines.
+    by_candidate: &'a BTreeMap<&'a str, &'a Comparison>,
+    baselines: &'a BTreeSet<&'a str>,
     names: Names,
 }
 
@@ -152,8 +165,7 @@ impl Section<'_> {
                 && figures.is_some_and(|(baseline, own)| comparison.agrees_with(baseline, own));
             return if follows { format!("{}x", figure(ratio)) } else { "see below".to_owned() };
         }
-        let is_baseline =
-            self.comparisons.iter().any(|comparison| comparison.baseline.job == result.job);
+        let is_baseline = self.baselines.contains(result.job.as_str());
         if is_baseline { "base" } else { UNKNOWN }.to_owned()
     }
 
@@ -195,11 +207,11 @@ impl Section<'_> {
     }
 
     fn comparison_of(&self, result: &JobResult) -> Option<&Comparison> {
-        self.comparisons.iter().find(|comparison| comparison.candidate.job == result.job)
+        self.by_candidate.get(result.job.as_str()).copied()
     }
 
     fn baseline_of(&self, comparison: &Comparison) -> Option<&JobResult> {
-        self.results.iter().find(|result| result.job == comparison.baseline.job)
+        self.by_job.get(comparison.baseline.job.as_str()).copied()
     }
 
     /// A baseline from another section is named by its workload.

@@ -1,5 +1,7 @@
 //! The warnings under a table of results.
 
+use std::collections::BTreeMap;
+
 use regatta_shared::{
     base::{text, warning::Warning},
     results::result::JobResult,
@@ -13,12 +15,15 @@ const MAX_NAMES_CHARS: usize = 200;
 pub(super) fn draw(results: &[JobResult]) -> String {
     let names = Names::new(results);
     let mut distinct: Vec<(&Warning, Vec<String>)> = Vec::new();
+    let mut positions = BTreeMap::new();
     for result in results {
         for warning in &result.warnings {
-            match distinct.iter_mut().find(|(known, _)| *known == warning) {
-                Some((_, affected)) => affected.push(names.of(result)),
-                None => distinct.push((warning, vec![names.of(result)])),
-            }
+            let position =
+                *positions.entry((&warning.message, &warning.advice)).or_insert_with(|| {
+                    distinct.push((warning, Vec::new()));
+                    distinct.len() - 1
+                });
+            distinct[position].1.push(names.of(result));
         }
     }
     let mut page = String::new();

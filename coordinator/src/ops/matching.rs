@@ -46,14 +46,16 @@ pub(super) fn match_earlier<'a>(
     earlier: &[&JobResult],
     results: &[&'a JobResult],
 ) -> Vec<Match<'a>> {
-    let with_closest = |&result: &&'a JobResult| {
-        let baseline = match baseline::closest(earlier, result) {
+    let with_closest = |(&result, closest): (&&'a JobResult, Option<&JobResult>)| {
+        let baseline = match closest {
             Some(closest) => Ok(Held { baseline: closest.clone(), stored_metric: None }),
             None => Err("the earlier run has no result with its hardware, model and engine".into()),
         };
         Match { result, baseline }
     };
-    drop_unlike(results.iter().map(with_closest).collect())
+    drop_unlike(
+        results.iter().zip(baseline::closest_to_each(earlier, results)).map(with_closest).collect(),
+    )
 }
 
 /// Takes the baseline away from each result that must not be held to it.
@@ -62,14 +64,15 @@ fn drop_unlike(mut matches: Vec<Match<'_>>) -> Vec<Match<'_>> {
     for Match { result, baseline } in &matches {
         if let Ok(held) = baseline {
             rivals
-                .entry((held.baseline.job.clone(), result.workload_digest))
+                .entry((held.baseline.job.clone(), result.workload_digest, result.agent.clone()))
                 .or_default()
                 .push(*result);
         }
     }
     for Match { result, baseline } in &mut matches {
         let Ok(held) = baseline else { continue };
-        let rivals = &rivals[&(held.baseline.job.clone(), result.workload_digest)];
+        let rivals =
+            &rivals[&(held.baseline.job.clone(), result.workload_digest, result.agent.clone())];
         if let Some(reason) = baseline::why_not_held_to(&held.baseline, result, rivals) {
             *baseline = Err(reason);
         }

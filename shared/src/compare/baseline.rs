@@ -1,5 +1,7 @@
 //! Baselines: which results can be one, and which results are held to one.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{Side, likeness, pairs};
@@ -44,9 +46,30 @@ pub fn why_not_a_baseline(result: &JobResult) -> Option<String> {
     Some(format!("its rounds were disturbed ({})", warning.code))
 }
 
+/// Finds the closest earlier result to each of `results`. A result's own agent usually has a match
+/// that no other could better, and then the rest of a large fleet is not searched.
+pub fn closest_to_each<'a>(
+    earlier: &[&'a JobResult],
+    results: &[&JobResult],
+) -> Vec<Option<&'a JobResult>> {
+    let mut by_agent = BTreeMap::<_, Vec<_>>::new();
+    for &baseline in earlier {
+        by_agent.entry(&baseline.agent).or_default().push(baseline);
+    }
+    let closest_to = |&result: &&JobResult| {
+        let is_unbeatable = |own: &&JobResult| {
+            changes(own, result) == Changes::default()
+                && pairs::distance(own, result) <= pairs::NEAREST_ON_ANOTHER_AGENT
+        };
+        let own = by_agent.get(&result.agent).and_then(|own| closest(own, result));
+        own.filter(is_unbeatable).or_else(|| closest(earlier, result))
+    };
+    results.iter().map(closest_to).collect()
+}
+
 /// The result of an earlier run that is most like `result`, among those with its hardware, model
 /// and engine.
-pub fn closest<'a>(earlier: &[&'a JobResult], result: &JobResult) -> Option<&'a JobResult> {
+fn closest<'a>(earlier: &[&'a JobResult], result: &JobResult) -> Option<&'a JobResult> {
     let hardware = |result: &JobResult| match &result.hardware {
         Some(hardware) => Some(hardware.class_and_sizes(&result.device)),
         None => result.machine(),
@@ -92,7 +115,7 @@ pub fn why_not_held_to(
 }
 
 /// How far a result's engine is from the baseline's. The earlier fields count for more.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Changes {
     settings: usize,
     name: bool,

@@ -16,7 +16,7 @@ type Pair<'a> = (&'a JobResult, &'a JobResult);
 /// offer all would make 100 million pairs of two runs on the largest fleet.
 const MAX_SHARED_PER_CASE: usize = 16;
 /// No baseline of another agent has a smaller [`distance`], because the agent is a difference.
-const NEAREST_ON_ANOTHER_AGENT: (bool, usize, bool) = (false, 1, false);
+pub(super) const NEAREST_ON_ANOTHER_AGENT: (bool, usize, bool) = (false, 1, false);
 
 /// Pairs each candidate with the baseline that differs least from it. Of equals, one on the
 /// candidate's own agent is taken.
