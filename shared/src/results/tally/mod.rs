@@ -44,6 +44,7 @@ use crate::{
             Figure, Metric, Source, VERSION,
             info::{Aggregation, SourceRule},
             request,
+            sustained::Sustained,
         },
         report::RoundReport,
         result::{Grades, JobResult, RequestCounts, RoundFigures, TokenCounts},
@@ -74,6 +75,7 @@ pub struct Tally {
     round_ideal: IdealCache,
     round_totals: Totals,
     round_flights: Vec<Flight>,
+    round_sustained: Sustained,
     job_totals: Totals,
     by_round: Vec<RoundFigures>,
     reports: Vec<RoundReport>,
@@ -93,6 +95,7 @@ impl Tally {
             round_ideal: IdealCache::default(),
             round_totals: Totals::default(),
             round_flights: Vec::new(),
+            round_sustained: Sustained::default(),
             job_totals: Totals::default(),
             by_round: Vec::new(),
             reports: Vec::new(),
@@ -112,6 +115,7 @@ impl Tally {
         self.round_totals.add(sample, ideal_tokens, &self.workload);
         self.job_totals.add(sample, ideal_tokens, &self.workload);
         self.round_flights.extend(Flight::of(sample));
+        self.round_sustained.add(sample, &self.workload);
         self.client_checks.add(sample);
         self.imbalance.add(sample, &self.workload);
         match sample.error_kind {
@@ -132,6 +136,7 @@ impl Tally {
     pub fn end_round(&mut self, round: u32, mut report: RoundReport) {
         let mut totals = mem::take(&mut self.round_totals);
         let flights = mem::take(&mut self.round_flights);
+        let sustained = mem::take(&mut self.round_sustained);
         self.round_ideal = IdealCache::default();
         self.client_checks.end_round();
         self.imbalance.end_round(&report, &self.workload);
@@ -158,6 +163,7 @@ impl Tally {
             .into_iter()
             .map(|(metric, figure)| (metric, figure.headline()))
             .chain(per_round::load_values(&flights, &self.workload))
+            .chain(sustained.values())
             .filter_map(if_applicable)
             .collect();
         let machine_values = per_round::machine_values(&report, &values);

@@ -67,6 +67,7 @@ pub(super) fn machine_values(
     let prefill_ceiling = peak_and_shape.and_then(|(peak, shape)| peak.prefill_ceiling(shape));
     vec![
         (Metric::Load, report.load_ms),
+        (Metric::LinkDelay, report.link_delay_ms),
         (Metric::PeakMemory, bytes(usage.peak_memory_bytes())),
         (Metric::ProcessMemory, bytes(usage.process_bytes)),
         (Metric::DeviceMemory, bytes(usage.device_bytes)),

@@ -240,6 +240,7 @@ fn keys_where(predicate: impl Fn(Metric) -> bool) -> Vec<&'static str> {
 fn fully_measured(workload: Workload) -> JobResult {
     let mut report = fixtures::report(2);
     report.load_ms = Some(900.0);
+    report.link_delay_ms = Some(1.0);
     report.gpus = vec!["a".into(), "b".into()];
     report.engine_usage = Some(EngineUsage {
         peak_queued_requests: Some(1),
@@ -294,7 +295,10 @@ fn every_row_of_the_table_has_a_formula() {
         ..fixtures::workload()
     });
     let unmeasured = keys_where(|metric| load_test.headline(metric).is_none());
-    assert_eq!(unmeasured, ["accuracy", "draft_acceptance"]);
+    assert_eq!(
+        unmeasured,
+        ["accuracy", "draft_acceptance", "first_minute_decode_tok_s", "sustained_decode_tok_s"]
+    );
     for (metric, figure) in &load_test.metrics {
         assert_eq!(matches!(figure, Figure::Distribution(_)), metric.is_per_request(), "{metric}");
     }
