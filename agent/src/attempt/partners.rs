@@ -22,7 +22,7 @@ const JOIN_GRACE: Duration = Duration::from_secs(30);
 const MAX_START_WAIT: Duration = Duration::from_secs(30);
 
 /// Call the methods in their order. They do nothing if the round is not shared.
-pub(crate) struct Partners<'a> {
+pub struct Partners<'a> {
     client: &'a AgentClient,
     attempt: &'a str,
     round: &'a Round,
@@ -33,7 +33,7 @@ pub(crate) struct Partners<'a> {
 
 impl<'a> Partners<'a> {
     /// Waits until every agent of the round has its machine to itself.
-    pub(crate) async fn join(
+    pub async fn join(
         client: &'a AgentClient,
         attempt: &'a str,
         round: &'a Round,
@@ -49,7 +49,7 @@ impl<'a> Partners<'a> {
     }
 
     /// Waits until no agent sends warm-ups any more, and then reads the clock.
-    pub(crate) async fn wait_until_warm(&mut self) -> anyhow::Result<()> {
+    pub async fn wait_until_warm(&mut self) -> anyhow::Result<()> {
         if self.round.share.is_some() {
             self.wait_at(Barrier::Warm).await?;
             self.clock = Some(self.read_clock().await?);
@@ -58,7 +58,7 @@ impl<'a> Partners<'a> {
     }
 
     /// Waits until every agent is ready to send, and returns the instant at which they all start.
-    pub(crate) async fn agree_on_start(&mut self) -> anyhow::Result<Option<Instant>> {
+    pub async fn agree_on_start(&mut self) -> anyhow::Result<Option<Instant>> {
         let Some((share, clock)) = self.round.share.zip(self.clock) else { return Ok(None) };
         let start_ms = self.wait_at(Barrier::Ready).await?;
         let start = start_ms.and_then(|start_ms| clock.instant_of(start_ms));
@@ -72,7 +72,7 @@ impl<'a> Partners<'a> {
     }
 
     /// Reads the clock again, and returns the report's `shares`. The coordinator adds the name.
-    pub(crate) async fn report(self, sent: &SentRequests, client_busy: f64) -> Vec<ShareReport> {
+    pub async fn report(self, sent: &SentRequests, client_busy: f64) -> Vec<ShareReport> {
         let Some(clock) = self.clock else { return Vec::new() };
         vec![ShareReport {
             agent: String::new(),
@@ -133,7 +133,7 @@ impl<'a> Partners<'a> {
 
 /// When an agent's measured requests were in flight.
 #[derive(Default)]
-pub(crate) struct SentRequests {
+pub struct SentRequests {
     count: u64,
     first_sent_ns: Option<u64>,
     /// How late the first request was sent, without the time that it took to connect.
@@ -142,7 +142,7 @@ pub(crate) struct SentRequests {
 }
 
 impl SentRequests {
-    pub(crate) fn add(&mut self, sample: &Sample) {
+    pub fn add(&mut self, sample: &Sample) {
         self.count += 1;
         self.last_ended_ns = self.last_ended_ns.max(sample.ended_ns);
         if let Some(sent_ns) = sample.sent_ns
