@@ -17,7 +17,7 @@ mod prompts;
 mod sync;
 
 pub use self::{
-    attempt::{Pause, Spool, StandIn},
+    attempt::{Partners, Pause, SentRequests, Spool, StandIn},
     builds::{OwnBuild, OwnBuilds, conda},
     engines::{
         EngineCatalog, catalog,

@@ -39,7 +39,12 @@ use self::{
     files::AttemptFiles,
     group::{AttemptGroup, BarrierGuard},
 };
-pub use self::{machine::Pause, spool::Spool, stand_in::StandIn};
+pub use self::{
+    machine::Pause,
+    partners::{Partners, SentRequests},
+    spool::Spool,
+    stand_in::StandIn,
+};
 use crate::{
     builds::Provisioner,
     executor::{Resources, Workspace},
