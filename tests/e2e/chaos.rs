@@ -1,12 +1,11 @@
-//! Runs plans while agents, coordinators, the database and the links between them fail at random.
+//! Runs plans, a schedule and studies while agents, coordinators, the database and the links between
+//! them fail at random.
+//!
 //! `REGATTA_CHAOS_FAULTS` sets the number of faults (12), and `REGATTA_CHAOS_SEED` picks others.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Mutex,
-    thread,
-    time::Duration,
-};
+mod checks;
+
+use std::{collections::BTreeMap, sync::Mutex, thread, time::Duration};
 
 use rand_chacha::{
     ChaCha8Rng,
@@ -15,6 +14,7 @@ use rand_chacha::{
 use regatta_testkit::{Postgres, eventually};
 use serde_json::{Value, json};
 
+use self::checks::Totals;
 use crate::{
     engine_cache::{gguf, lock_machine},
     fake::Fake,
@@ -22,11 +22,16 @@ use crate::{
     lab::Fleet,
     processes::processes,
     proxy::{Link, Proxy},
+    schedules::firings,
 };
 
 const AGENTS: usize = 3;
 const ROUNDS: usize = 3;
 const REQUESTS: usize = 4;
+/// No request can miss a limit of 10 minutes, so the loads do not depend on the machine's speed.
+const SEARCH: &str = "capacity search.toml --max 2 --ttft-ms 600000 --detach";
+/// The search's second load has twice the requests of its first.
+const MAX_REQUESTS: usize = 2 * REQUESTS;
 
 struct Machine {
     host: User,
@@ -56,19 +61,29 @@ fn after_many_faults_every_round_is_whole_and_counted_once_and_no_engine_is_left
         .replace("'fake'", &format!("'fake'\nsource = {model:?}"));
     let engine = "[[engine]]\nkind = 'llama-cpp'\nsettings = { threads = 1 }";
     user.write("plan.toml", format!("agents = {names:?}\n{plan}{engine}"));
+    user.write("search.toml", server.plan(1, &workload));
+    user.write("night.toml", format!("agents = {names:?}\n{}", server.plan(1, &workload)));
+    user.run("schedule add night.toml --name night --every 5s").exits(0);
     let runs = || {
         let listed = eventually("the coordinator answers", || {
             user.run("runs --limit 500 --json").stdout.parse::<Value>().ok()
         });
         listed["runs"].as_array().unwrap().clone()
     };
-    let running_runs = || runs().iter().filter(|run| run["status"] == "running").count();
+    let is_running = |runs: &[Value], name: &str| {
+        runs.iter().any(|run| run["name"] == name && run["status"] == "running")
+    };
 
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let mut below = |limit: usize| random.next_u32() as usize % limit;
     for fault in 0..faults {
-        if running_runs() < 2 {
+        // People's runs go first, so they pause for the schedule during every second 20 faults.
+        let listed = runs();
+        if fault % 40 < 20 && !is_running(&listed, "plan") {
             user.run("run plan.toml --detach");
+        }
+        if fault % 10 == 0 && !is_running(&listed, "search") {
+            user.run(&format!("{SEARCH} --set agents=a{}", fault as usize / 10 % AGENTS));
         }
         thread::sleep(Duration::from_millis(below(3_000) as u64));
         let machine = &mut machines[below(AGENTS)];
@@ -100,48 +115,30 @@ fn after_many_faults_every_round_is_whole_and_counted_once_and_no_engine_is_left
             }
         }
     }
-    eventually("every job has ended", || {
+    eventually("the schedule has started a run, and is paused", || {
         thread::sleep(Duration::from_secs(1));
-        (running_runs() == 0).then_some(())
+        let has_started = runs().iter().any(|run| run["name"] == "night");
+        (has_started && user.run("schedule pause night --json").stdout.contains("paused"))
+            .then_some(())
+    });
+    let runs = eventually("every study has ended, and every run has ended and is judged", || {
+        thread::sleep(Duration::from_secs(1));
+        let is_judged = |firing: &Value| firing["run"].is_null() || firing["findings"].is_string();
+        let is_settled = checks::studies(&user).iter().all(|study| study["outcome"] != "running")
+            && firings(&user).iter().all(is_judged);
+        Some(runs()).filter(|runs| is_settled && runs.iter().all(|run| run["status"] != "running"))
     });
 
-    let mut counted = BTreeSet::new();
-    let mut rounds = 0;
-    let mut lost = 0;
-    for run in runs() {
-        let run = run["run"].as_str().unwrap();
-        for result in user.run(&format!("show {run} --json")).results() {
-            let was_killed_3_times =
-                result["reason"].to_string().contains("stopped during each of 3");
-            assert!(result["status"] == "succeeded" || was_killed_3_times, "{}", result["reason"]);
-        }
-        let results = user.run(&format!("retry {run} --json")).exits(0).results();
-        let samples = user.run(&format!("show {run} --samples")).exits(0).stdout;
-        let samples: Vec<Value> = samples.lines().map(|line| line.parse().unwrap()).collect();
-        for result in &results {
-            let own: Vec<_> =
-                samples.iter().filter(|sample| sample["job"] == result["job"]).collect();
-            assert_eq!(
-                [json!(own.len()), result["requests"]["completed"].clone()],
-                [ROUNDS * REQUESTS; 2]
-            );
-            rounds += ROUNDS;
-            lost += result["lost_attempts"].as_u64().unwrap();
-            for round in own.chunks(REQUESTS).filter(|_| result["engine"] == "openai") {
-                let serials: Vec<_> =
-                    round.iter().map(|sample| sample["input_tokens"].as_u64().unwrap()).collect();
-                assert!(
-                    serials.windows(2).all(|pair| pair[0] + 1 == pair[1]),
-                    "attempts are mixed: {serials:?}"
-                );
-                let is_new = |serial| counted.insert((result["agent"].to_string(), serial));
-                assert!(serials.into_iter().all(is_new), "a request counts twice");
-            }
-        }
+    let mut totals = Totals::default();
+    for run in &runs {
+        totals.check_run(&user, run);
     }
+    let times = checks::check_schedule(&user, &runs);
+    let studies = checks::check_studies(&user, &runs);
+    let Totals { rounds, lost, counted } = totals;
     let kills: usize = machines.iter().map(|machine| machine.kills).sum();
     let uncounted = server.prompts().len() - counted.len();
-    assert!(rounds > 0 && uncounted <= kills * REQUESTS, "{uncounted} requests went missing");
+    assert!(rounds > 0 && uncounted <= kills * MAX_REQUESTS, "{uncounted} requests went missing");
     for machine in &machines {
         let folder = machine.host.path("cache").display().to_string();
         let mut left = processes();
@@ -150,7 +147,7 @@ fn after_many_faults_every_round_is_whole_and_counted_once_and_no_engine_is_left
     }
     println!(
         "{faults} faults ({kills} agents killed): {rounds} rounds counted, {lost} attempts \
-         lost, {uncounted} requests sent again"
+         lost, {uncounted} requests sent again, {times} firings, {studies} studies"
     );
 }
 
