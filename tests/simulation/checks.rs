@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regatta_shared::results::{result::JobResult, status::Status};
+use regatta_shared::{
+    queue::task::Round,
+    results::{result::JobResult, status::Status},
+};
 
 use crate::{
     audit::Audit,
     database::Database,
-    ledger::Ledger,
-    machine::{CAPACITY, ENGINE_DIED, FLAKY},
+    ledger::{Ledger, Measurement},
+    machine::{CAPACITY, ENGINE_DIED},
     violation::{Promise, Violation},
 };
 
@@ -52,6 +55,16 @@ const QUERIES: [(Promise, &str, &str); 6] = [
     ),
 ];
 
+/// The reasons for which a fault or a flaky engine may fail a job.
+const REASONS: [&str; 6] = [
+    ENGINE_DIED,
+    "was offline or paused",
+    "stopped during each",
+    "passed its deadline",
+    "it waited",
+    "cannot read the coordinator's clock",
+];
+
 /// The capacity searches whose answer must be the true one.
 pub(crate) const UNHARMED_SEARCHES: &str = "
     SELECT id FROM studies s WHERE kind = 'capacity' AND NOT EXISTS (
@@ -60,7 +73,7 @@ pub(crate) const UNHARMED_SEARCHES: &str = "
 
 /// The runs, studies and attempts that have not ended.
 pub(crate) const OPEN_WORK: &str = "
-    SELECT id FROM attempts WHERE state IN ('running', 'lapsed')
+    SELECT id FROM attempts WHERE state IN ('offered', 'running', 'lapsed', 'delivered')
     UNION ALL SELECT run FROM jobs WHERE status IN ('queued', 'running')
     UNION ALL SELECT id FROM studies WHERE outcome = 'running'
     UNION ALL SELECT run FROM scheduled_runs WHERE judged = 0";
@@ -99,11 +112,11 @@ fn counted_attempts<'a>(ledger: &'a Ledger, audit: &Audit) -> Result<BTreeSet<&'
         for (round, samples) in rounds {
             let source = samples.first().and_then(|sample| ledger.measurement_of(sample));
             let Some(source) = source.filter(|source| {
-                source.is_finished
+                source.is_finished()
                     && source.samples == *samples
-                    && source.attempt.starts_with(&result.run)
-                    && source.agent == result.agent
-                    && source.engine == result.engine_label
+                    && source.round.run == result.run
+                    && source.round.engine.label == result.engine_label
+                    && source.agents.contains(&result.agent.as_str())
             }) else {
                 let sources = samples.iter().filter_map(|sample| ledger.measurement_of(sample));
                 let attempts = Vec::from_iter(sources.map(|source| &source.attempt));
@@ -131,35 +144,36 @@ fn check_nothing_is_lost(
 ) -> Result<(), Violation> {
     for measurement in &ledger.measurements {
         let attempt = measurement.attempt.as_str();
-        if !measurement.is_finished || counted.contains(attempt) {
+        if !measurement.is_finished() || counted.contains(attempt) {
             continue;
         }
-        let sql = format!("SELECT state FROM attempts WHERE id = '{attempt}'");
-        let state: String = database.peek(&sql).unwrap().pop().unwrap_or_default();
-        let is_excused = match state.as_str() {
-            "set_aside" => measurement.is_disturbed,
-            "cancelled" => ledger.cancelled.iter().any(|run| attempt.starts_with(run)),
-            _ => false,
-        };
-        if !is_excused {
-            let text = format!("it was measured to its end, but is in no result; it is `{state}`");
+        let sql = format!("SELECT state FROM attempts WHERE id || '.' LIKE '{attempt}.%'");
+        let states: Vec<String> = database.peek(&sql).unwrap();
+        if !is_excused(ledger, measurement, &states) {
+            let text = format!("it was measured to its end, but is in no result; it is {states:?}");
             return Err(Violation::new(Promise::NothingIsLost, attempt, text));
         }
     }
     Ok(())
 }
 
+/// Whether a finished round may be missing from the results. `states` are those of its attempts.
+fn is_excused(ledger: &Ledger, measurement: &Measurement, states: &[String]) -> bool {
+    let Round { run, share, guard, .. } = &measurement.round;
+    let is = |state: &str| states.iter().any(|stored| stored == state);
+    // A fault can disturb a shared round by making an agent start late. And once its job has given up
+    // on one agent, the shares of the others are cancelled.
+    let has_short_limit = guard.wait_for_agent_seconds.or(guard.deadline_seconds).is_some();
+    is("set_aside") && (measurement.is_disturbed || share.is_some())
+        || is("cancelled") && (ledger.cancelled.contains(run) || share.is_some() && has_short_limit)
+}
+
 fn check_reason(ledger: &Ledger, result: &JobResult) -> Result<(), Violation> {
     let reason = result.reason.as_deref().unwrap_or_default();
-    let says = |parts: [&str; 2]| parts.iter().any(|part| reason.contains(part));
     let is_explained = match result.status {
         Status::Succeeded => true,
         Status::Cancelled => ledger.cancelled.contains(&result.run),
-        Status::Failed => {
-            says(["was offline or paused", "stopped during each"])
-                || result.engine_label == FLAKY && reason == ENGINE_DIED
-                || reason.contains("passed its deadline")
-        }
+        Status::Failed => REASONS.iter().any(|part| reason.contains(part)),
         _ => false,
     };
     if is_explained {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Context as _;
+use regatta_client::AgentClient;
 use regatta_shared::fleet::token::{Role, Token};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
@@ -140,13 +141,16 @@ impl Fleet {
         *process = Some(match role {
             HostRole::Agent { key, signals } => {
                 *signals = Signals::default();
-                let machine =
-                    Machine { name, home, world: world.clone(), ledger: self.ledger.clone() };
-                Process::start(
-                    world,
-                    name,
-                    machine.run_agent(network, key.clone(), signals.clone()),
-                )
+                let key = key.clone();
+                let signals = signals.clone();
+                let machine_world = world.clone();
+                let ledger = self.ledger.clone();
+                // A connection spawns a task, so it is made inside the process.
+                Process::start(world, name, async move {
+                    let client = AgentClient(network.connect(name, &key));
+                    let machine = Machine { name, home, client, world: machine_world, ledger };
+                    machine.run_agent(signals).await
+                })
             }
             HostRole::Coordinator { duplicates } => {
                 let (sender, receiver) = mpsc::unbounded_channel();

@@ -2,31 +2,30 @@
 
 use std::{
     future::pending,
+    io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+use anyhow::bail;
 use async_trait::async_trait;
-use regatta_agent::{Agent, Config, OwnBuilds, Policy, Spool, StandIn};
+use regatta_agent::{Agent, Config, OwnBuilds, Partners, Policy, SentRequests, Spool, StandIn};
+use regatta_client::AgentClient;
 use regatta_shared::{
     base::warning::{Code, Warning},
     fixtures,
-    fleet::{
-        hardware::{Accelerator, Hardware},
-        token::Token,
-    },
+    fleet::hardware::{Accelerator, Hardware},
     queue::task::{Outcome, Prepared, Round, Task},
     results::sample::Sample,
     spec::model::Weights,
 };
-use regatta_sources::Cache;
-use tokio::time::sleep;
+use regatta_sources::{Cache, progress::Reporter};
+use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ledger::{self, Ledger, Measurement},
-    network::Network,
+    ledger::{self, Ledger},
     sabotage::Sabotage,
     world::World,
 };
@@ -49,6 +48,7 @@ const BATCHES: usize = 2;
 pub(crate) struct Machine {
     pub(crate) name: &'static str,
     pub(crate) home: PathBuf,
+    pub(crate) client: AgentClient,
     pub(crate) world: Arc<World>,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
 }
@@ -65,12 +65,7 @@ pub(crate) fn spool_in(home: &Path) -> PathBuf {
 }
 
 impl Machine {
-    pub(crate) async fn run_agent(
-        self,
-        network: Arc<Network>,
-        key: Token,
-        signals: Signals,
-    ) -> anyhow::Result<()> {
+    pub(crate) async fn run_agent(self, signals: Signals) -> anyhow::Result<()> {
         let spool = spool_in(&self.home);
         if self.world.sabotage == Some(Sabotage::ForgetfulSpool) && spool.exists() {
             std::fs::remove_dir_all(&spool)?;
@@ -87,23 +82,38 @@ impl Machine {
             excluded_devices: Vec::new(),
             reserve_bytes: None,
         };
-        let connection = network.connect(self.name, &key);
+        let connection = self.client.0.clone();
         let agent = Agent::with_stand_in(config, connection, Arc::new(self)).await?;
         agent.run(signals.drain, signals.stop).await
     }
 
-    async fn measure(&self, attempt: &str, round: &Round, spool: &Spool) -> Outcome {
+    async fn measure(
+        &self,
+        attempt: &str,
+        round: &Round,
+        spool: &Spool,
+    ) -> anyhow::Result<Outcome> {
         let mut random = self.world.random((self.name, round.device.to_string()));
         let luck = if round.engine.label == FLAKY { random.u8(..100) } else { u8::MAX };
-        let is_disturbed = (10..40).contains(&luck);
-        self.add_stale_samples(spool);
-        let (number, samples) = self.begin(attempt, round, is_disturbed);
+        let progress = Reporter::default();
+        let mut partners = Partners::join(&self.client, attempt, round, &progress).await?;
+        partners.wait_until_warm().await?;
+        if let Some(start) = partners.agree_on_start().await? {
+            sleep_until(start).await;
+        }
+
+        self.add_stale_sample(round, spool)?;
+        let number = self.ledger.lock().unwrap().begin(self.name, attempt, round);
+        let samples =
+            Vec::from_iter(self.samples(round).map(|sample| ledger::mark(sample, number)));
+        let mut sent = SentRequests::default();
         for batch in samples.chunks(samples.len().div_ceil(BATCHES)) {
             sleep(Duration::from_millis(random.u64(200..1_500))).await;
-            spool.add(batch.to_vec()).unwrap();
+            batch.iter().for_each(|sample| sent.add(sample));
+            spool.add(batch.to_vec())?;
         }
         match luck {
-            0..5 => return Outcome::Failed(ENGINE_DIED.to_owned()),
+            0..5 => bail!(ENGINE_DIED),
             5..10 => {
                 self.world.note(format!("{attempt} hangs"));
                 pending().await
@@ -113,32 +123,16 @@ impl Machine {
 
         let mut report = fixtures::report(samples.len() as u32);
         report.hardware = self.hardware();
+        report.shares = partners.report(&sent, 0.0).await;
         if let Some(canary) = &round.canary {
             report.canary_passed = canary.repeats * canary.cases.len() as u32;
         }
-        if is_disturbed {
+        if (10..40).contains(&luck) {
             report.warnings.push(Warning::new(Code::BusyMachine, "it was busy", "run it again"));
         }
-        self.ledger.lock().unwrap().measurements[number].is_finished = true;
+        self.ledger.lock().unwrap().finish(number, samples, report.is_disturbed());
         self.world.note(format!("{attempt} is measured"));
-        Outcome::Measured(Box::new(report))
-    }
-
-    /// Enters a round in the ledger, and returns its position there and its samples.
-    fn begin(&self, attempt: &str, round: &Round, is_disturbed: bool) -> (usize, Vec<Sample>) {
-        let measurements = &mut self.ledger.lock().unwrap().measurements;
-        let number = measurements.len();
-        let samples: Vec<_> =
-            self.samples(round).map(|sample| ledger::mark(sample, number)).collect();
-        measurements.push(Measurement {
-            attempt: attempt.to_owned(),
-            agent: self.name,
-            engine: round.engine.label.clone(),
-            samples: samples.clone(),
-            is_finished: false,
-            is_disturbed,
-        });
-        (number, samples)
+        Ok(Outcome::Measured(Box::new(report)))
     }
 
     /// A closed loop, in which every wait grows with the load once the engine is full.
@@ -152,20 +146,25 @@ impl Machine {
         };
         let gap = 0.01 * slowness * f64::from(streams.max(CAPACITY)) / f64::from(CAPACITY);
         let length = gap * f64::from(tokens);
-        (0..round.workload.requests).map(move |request| {
+        let is_own =
+            |request: &u32| round.share.is_none_or(|share| share.sends(*request, &round.workload));
+        (0..round.workload.requests).filter(is_own).map(move |request| {
             let sent = f64::from(request / streams) * length;
             Sample { request, ..fixtures::sample(sent, sent + gap, sent + length, tokens) }
         })
     }
 
-    fn add_stale_samples(&self, spool: &Spool) {
+    fn add_stale_sample(&self, round: &Round, spool: &Spool) -> io::Result<()> {
         let measurements = &self.ledger.lock().unwrap().measurements;
         if self.world.sabotage == Some(Sabotage::StaleSpool)
-            && let Some(last) = measurements.iter().rfind(|earlier| earlier.agent == self.name)
-            && !last.is_finished
+            && let Some(last) = measurements.iter().rposition(|begun| begun.agents == [self.name])
+            && !measurements[last].is_finished()
         {
-            spool.add(last.samples[..1].to_vec()).unwrap();
+            spool.add(
+                self.samples(round).take(1).map(|sample| ledger::mark(sample, last)).collect(),
+            )?;
         }
+        Ok(())
     }
 }
 
@@ -184,7 +183,10 @@ impl StandIn for Machine {
     async fn perform(&self, attempt: &str, task: &Task, spool: &Spool) -> Outcome {
         self.world.note(format!("{attempt} begins"));
         match task {
-            Task::Round(round) => self.measure(attempt, round, spool).await,
+            Task::Round(round) => {
+                let outcome = self.measure(attempt, round, spool).await;
+                outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))
+            }
             Task::Preparation(preparation) => {
                 sleep(Duration::from_secs(1)).await;
                 let files = preparation.source.files.clone();

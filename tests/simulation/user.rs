@@ -107,7 +107,7 @@ impl User {
     async fn start_something(&self, random: &mut Rng) -> Result<(), Status> {
         let connection = self.connection.clone();
         let one_agent = &[AGENTS[random.usize(..AGENTS.len())]];
-        let mut spec = match random.u8(..10) {
+        let mut spec = match random.u8(..12) {
             0 => {
                 let spec = spec("tuning", one_agent, &["base", QUICK]).into_wire();
                 let request =
@@ -130,7 +130,9 @@ impl User {
                 side_by_side: true,
                 ..spec(PLAIN, &[AGENT_WITH_GPUS], &["base"])
             },
-            4..7 => spec(PLAIN, &AGENTS, &[FLAKY]),
+            4 => shared_spec(&AGENTS, "base"),
+            5 => shared_spec(&AGENTS[random.usize(..2)..][..2], FLAKY),
+            6..9 => spec(PLAIN, &AGENTS, &[FLAKY]),
             _ => spec(PLAIN, &AGENTS, &["base"]),
         };
         spec.guard.wait_for_agent_seconds = random.bool().then(|| random.u8(5..40).into());
@@ -155,5 +157,15 @@ fn spec(name: &str, agents: &[&str], engines: &[&str]) -> RunSpec {
         }
     }
     spec.guard.deadline_seconds = engines.contains(&FLAKY).then_some(DEADLINE_SECONDS);
+    spec
+}
+
+/// The agents share the load of one server, which nothing ever dials.
+fn shared_spec(agents: &[&str], engine: &str) -> RunSpec {
+    let RunSpec { mut engines, share_load, .. } = fixtures::shared_spec("http://server.invalid/v1");
+    engines[0].label = engine.into();
+    let mut spec = RunSpec { engines, share_load, ..spec(PLAIN, agents, &[engine]) };
+    spec.workloads[0].concurrency = 3;
+    spec.workloads[0].requests = 6;
     spec
 }
