@@ -35,15 +35,20 @@ fn every_promise_holds_under_every_kind_of_fault() {
     assert!(outcome.totals["rounds checked"] > 10, "{:#?}", outcome.totals);
 }
 
-/// `REGATTA_SIMULATION_SEEDS` chooses other seeds, such as `7` or `100..200`.
+/// `REGATTA_SIMULATION_SEEDS` chooses other seeds, such as `100..200`. A single seed, such as `7`,
+/// also prints its whole trace.
 #[test]
 #[ignore = "takes minutes"]
 fn ten_thousand_faults() {
     let started = Instant::now();
     let mut totals = BTreeMap::<_, usize>::new();
     let mut broken_seeds = Vec::new();
-    for seed in seeds(0..100) {
+    let seeds = seeds(0..100);
+    for seed in seeds.clone() {
         let outcome = with_seed(seed).run();
+        if seeds.end == seeds.start + 1 {
+            println!("{}", outcome.trace());
+        }
         if panic::catch_unwind(|| outcome.assert_sound()).is_err() {
             logs::take_panic();
             broken_seeds.push(seed);
