@@ -328,7 +328,7 @@ fn questions_and_engine_tools_get_only_the_metrics_that_apply() {
         keys_where(|metric| graded.headline(metric).is_some()).join(" "),
         format!(
             "tpot_ms decode_tok_s accuracy load_ms {memory} engine_decode_tok_s duration_s \
-             peak_queued_requests peak_kv_cache_share preemptions"
+             peak_queued_requests peak_kv_cache_share preemptions link_delay_ms"
         )
     );
 
