@@ -60,7 +60,11 @@ pub fn case_key(result: &JobResult) -> Digest {
 /// The spec of a run that measures these jobs again. A spec is a product of models, engines,
 /// workloads and agents, so the run can have some other jobs too.
 pub fn confirming_spec(spec: &RunSpec, jobs: &[Job]) -> Result<RunSpec, Invalid> {
-    let agents: BTreeSet<_> = jobs.iter().map(|job| &job.agent).collect();
+    let agents = match jobs.first() {
+        // A shared load's history belongs to its first agent, so the order is kept.
+        Some(job) if spec.share_load => job.agents(),
+        _ => Vec::from_iter(BTreeSet::from_iter(jobs.iter().map(|job| job.agent.as_str()))),
+    };
     let mut engines = spec.engines.clone();
     engines.retain(|engine| jobs.iter().any(|job| job.engine.label == engine.label));
     Ok(RunSpec {

@@ -70,7 +70,9 @@ fn a_round_waits_for_a_hot_phone_and_is_marked_if_the_wait_runs_out() {
     phone.set("thermal-status", "2");
     let run = phone.user.start("run plan.toml --adb --json");
     // A round that did not wait would have ended by the seventh reading.
-    eventually("the phone is read again and again", || (phone.get("readings").len() >= 7).then_some(()));
+    eventually("the phone is read again and again", || {
+        (phone.get("readings").len() >= 7).then_some(())
+    });
     phone.set("thermal-status", "0");
     assert_eq!(warning_codes(&run.wait().exits(0).result()), [""; 0]);
 

@@ -90,7 +90,9 @@ impl Curve {
         let mut spec = spec.clone();
         spec.models.retain(|model| model.name == self.model);
         spec.engines.retain(|engine| engine.label == self.engine_label);
-        spec.agents = vec![self.agent.parse()?];
+        if !spec.share_load {
+            spec.agents = vec![self.agent.parse()?];
+        }
         spec.devices = self.device.text().into_iter().collect();
         Ok(spec)
     }

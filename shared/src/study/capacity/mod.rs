@@ -79,7 +79,7 @@ impl Capacity {
 
     /// Returns a new search and its first runs. `agents` are those that the spec selects.
     pub fn start(
-        spec: RunSpec,
+        mut spec: RunSpec,
         agents: &[&Agent],
         goal: Goal,
         listed_prompts: Option<u32>,
@@ -103,6 +103,11 @@ impl Capacity {
                 counted(first.entries(), noun),
                 first.entries_key()
             )));
+        }
+        if spec.share_load {
+            // Every load must come from the same agents.
+            spec.agents =
+                agents.iter().map(|agent| agent.name.parse()).collect::<Result<_, _>>()?;
         }
         let jobs = jobs::expand(&spec, agents)?;
         let search = CapacitySearch {
