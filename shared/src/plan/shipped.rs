@@ -21,6 +21,7 @@ pub const ALL: &[Shipped] = shipped!(
     "llama-bench",
     "spot-check",
     "on-device",
+    "sustained",
     "sweep",
     "speculation",
     "chat",
