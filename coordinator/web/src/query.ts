@@ -1,4 +1,7 @@
 // Hooks that call the coordinator from a component: once, by polling, or as a stream.
+//
+// A browser opens only six connections to `regatta dashboard`, for all its tabs together. So a live
+// view polls, and a stream is only for data that ends by itself.
 
 import { type CallOptions, Code, ConnectError } from "@connectrpc/connect";
 import { useEffect, useState } from "preact/hooks";
@@ -12,9 +15,9 @@ export interface Query<T> {
   error?: ConnectError;
 }
 
-export interface Polling {
-  /** Repeat the call this many milliseconds after each answer. */
-  pollMs?: number;
+export interface Polling<T> {
+  /** Repeat the call this many milliseconds after each answer, while the tab is visible. */
+  pollMs?: number | ((answer: T) => number);
   /** Repeat the call when this value changes. The last answer stays until the new one arrives. */
   refresh?: unknown;
 }
@@ -23,7 +26,7 @@ export interface Polling {
 export function useStream<T>(
   key: unknown[],
   open: (options: CallOptions) => AsyncIterable<T>,
-  { pollMs, refresh }: Polling = {},
+  { pollMs, refresh }: Polling<T> = {},
 ): Query<T> {
   const id = JSON.stringify(key);
   const [state, setState] = useState<Query<T> & { id?: string }>({});
@@ -32,30 +35,37 @@ export function useStream<T>(
     const { signal } = abort;
     let timer: number | undefined;
     const load = async () => {
-      let wait = pollMs;
+      let wait: number | undefined;
       try {
-        for await (const data of open({ signal })) if (!signal.aborted) setState({ id, data });
+        for await (const data of open({ signal })) {
+          if (!signal.aborted) setState({ id, data });
+          wait = typeof pollMs === "function" ? pollMs(data) : pollMs;
+        }
       } catch (reason) {
         const error = ConnectError.from(reason);
         if (!signal.aborted)
           setState((last) => ({ id, error, data: last.id === id ? last.data : undefined }));
         wait = isTransient(error) ? RETRY_MS : undefined;
       }
-      if (wait && !signal.aborted) timer = setTimeout(() => void load(), wait);
+      if (wait && !signal.aborted) timer = setTimeout(loadOnceVisible, wait);
+    };
+    const loadOnceVisible = () => {
+      if (!document.hidden) void load();
+      else document.addEventListener("visibilitychange", loadOnceVisible, { once: true, signal });
     };
     void load();
     return () => {
       abort.abort();
       clearTimeout(timer);
     };
-  }, [id, pollMs, JSON.stringify(refresh)]);
+  }, [id, String(pollMs), JSON.stringify(refresh)]);
   return state.id === id ? state : {};
 }
 
 export function useQuery<T>(
   key: unknown[],
   call: (options: CallOptions) => Promise<T>,
-  polling?: Polling,
+  polling?: Polling<T>,
 ): Query<T> {
   async function* once(options: CallOptions) {
     yield await call({ ...options, timeoutMs: TIMEOUT_MS });

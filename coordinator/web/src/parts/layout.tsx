@@ -1,8 +1,9 @@
 // Layout components: headings, cards, tables, menus and the pager.
 
 import type { ComponentChildren, VNode } from "preact";
-import { useEffect } from "preact/hooks";
+import { useEffect, useId } from "preact/hooks";
 
+import { CsvButton } from "../charts/csv-button";
 import { type Params, href } from "../route";
 
 type Children = ComponentChildren;
@@ -62,50 +63,65 @@ export function Table({
 }): VNode {
   const align = (column: number) => (columns[column] === ">" ? "figure" : undefined);
   return (
-    <table>
-      <thead>
-        <tr>
-          {head.map((cell, column) => (
-            <th scope="col" class={align(column)}>
-              {cell}
-            </th>
-          ))}
-        </tr>
-      </thead>
-      <tbody>
-        {rows.map((row) => (
+    <div class="table">
+      <table>
+        <thead>
           <tr>
-            {row.map((cell, column) => (
-              <td class={align(column)} data-label={head[column]}>
-                {cell && <div>{cell}</div>}
-              </td>
+            {head.map((cell, column) => (
+              <th scope="col" class={align(column)}>
+                {cell}
+              </th>
             ))}
           </tr>
-        ))}
-      </tbody>
-    </table>
+        </thead>
+        <tbody>
+          {rows.map((row) => (
+            <tr>
+              {row.map((cell, column) => (
+                <td class={align(column)} data-label={head[column]}>
+                  {(cell || cell === 0) && <div>{cell}</div>}
+                </td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      <CsvButton />
+    </div>
   );
 }
 
 interface ChoiceProps {
   label: string;
   value: string;
-  options: [value: string, label: string][];
+  /** Options that name the same group are listed together under it. */
+  options: [value: string, label: string, group?: string][];
   onChoose: (value: string) => void;
 }
 
+/** A select cuts a long label. So the chosen label is drawn as text, under an invisible select. */
 export function Choice({ label, value, options, onChoose }: ChoiceProps): VNode {
+  const id = useId();
+  const groups = [...new Set(options.map(([, , group]) => group))];
+  const listed = (wanted?: string) =>
+    options
+      .filter(([, , group]) => group === wanted)
+      .map(([option, text]) => (
+        <option key={option} value={option}>
+          {text}
+        </option>
+      ));
   return (
-    <label class="field">
-      <span>{label}</span>
-      <select value={value} onChange={(event) => onChoose(event.currentTarget.value)}>
-        {options.map(([option, text]) => (
-          <option key={option} value={option}>
-            {text}
-          </option>
-        ))}
-      </select>
-    </label>
+    <div class="field">
+      <label for={id}>{label}</label>
+      <div class="select" data-chosen={options.find(([option]) => option === value)?.[1] ?? value}>
+        <select id={id} value={value} onChange={(event) => onChoose(event.currentTarget.value)}>
+          {groups.map((group) =>
+            group ? <optgroup label={group}>{listed(group)}</optgroup> : listed(),
+          )}
+        </select>
+      </div>
+    </div>
   );
 }
 

@@ -3,7 +3,10 @@
 import type { ConnectError } from "@connectrpc/connect";
 import type { ComponentChildren, VNode } from "preact";
 
+import type { Action } from "../action";
+import { joined } from "../format";
 import { type Query, isTransient } from "../query";
+import { WithCode } from "./marks";
 
 export function Await<T>({
   query,
@@ -33,7 +36,26 @@ export function Failure({ error, isStale }: { error: ConnectError; isStale?: boo
     <div class="notice bad" role="alert">
       <strong>{retrying || "The request failed."}</strong>{" "}
       {isStale && "The data below may be out of date. "}
-      <span class="quiet">{error.rawMessage}</span>
+      <span class="quiet">
+        <WithCode text={error.rawMessage} />
+      </span>
+    </div>
+  );
+}
+
+/** Says what became of an action that failed. Nothing repeats an action by itself. */
+export function ActionFailure({ action: { failure } }: { action: Action }): VNode | null {
+  if (!failure) return null;
+  const { error, mayHaveHappened } = failure;
+  const outcome = mayHaveHappened
+    ? "No answer came, so this may or may not have been done. Check before you try again."
+    : joined(["Nothing was done.", isTransient(error) && "The coordinator is not answering."], " ");
+  return (
+    <div class="notice bad" role="alert">
+      <strong>{outcome}</strong>{" "}
+      <span class="quiet">
+        <WithCode text={error.rawMessage} />
+      </span>
     </div>
   );
 }
