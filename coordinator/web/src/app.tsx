@@ -6,6 +6,9 @@ import { Shell } from "./shell";
 import "./styles/base.css";
 import "./styles/charts.css";
 import "./styles/parts.css";
+import "./styles/forms.css";
+import "./styles/lab.css";
+import "./styles/start.css";
 import { Report } from "./views/report";
 
 const report = document.getElementById("report")?.textContent;

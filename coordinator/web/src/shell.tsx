@@ -1,87 +1,118 @@
-// The frame around every view: the sign-in form, the navigation and the theme menu.
+// The frame around every view: the navigation, the theme menu and the check of the token.
 
 import { Code } from "@connectrpc/connect";
 import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 
-import { api, setToken, token } from "./api";
+import { access, api, setToken, token } from "./api";
+import { Alerts } from "./lab/alerts";
+import { Overview } from "./lab/overview";
+import { Schedule, Schedules } from "./lab/schedules";
+import { Heading } from "./parts/layout";
 import { Await, Empty } from "./parts/states";
+import { lastHref, usePlace } from "./place";
 import { useQuery } from "./query";
-import { type Params, href, useRoute } from "./route";
+import { type ViewProps, href, useRoute } from "./route";
+import { HOLDS_TOKEN, SignIn } from "./sign-in";
+import { Gap } from "./start/gap";
+import { Start } from "./start/start";
 import { Compare } from "./views/compare";
 import { Fleet } from "./views/fleet";
 import { History } from "./views/history";
+import { Pair } from "./views/pair";
 import { Result } from "./views/result";
 import { Run } from "./views/run";
 import { Runs } from "./views/runs";
-import { Tuning } from "./views/tuning";
+import { Studies } from "./views/studies";
 
-type View = (props: { params: Params; maySubmit: boolean }) => VNode;
+type View = (props: ViewProps) => VNode;
 
 /** Each view, with the tab that it belongs to. */
 const VIEWS = new Map<string, [tab: string, view: View]>([
+  ["overview", ["Overview", Overview]],
+  ["gap", ["Overview", Gap]],
   ["compare", ["Compare", Compare]],
-  ["fleet", ["Fleet", Fleet]],
+  ["pair", ["Compare", Pair]],
   ["runs", ["Runs", Runs]],
   ["run", ["Runs", Run]],
+  ["start", ["Runs", Start]],
   ["result", ["Runs", Result]],
   ["history", ["History", History]],
-  ["tuning", ["Tuning", Tuning]],
+  ["studies", ["Studies", Studies]],
+  ["tuning", ["Studies", Studies]],
+  ["fleet", ["Fleet", Fleet]],
+  ["schedules", ["Schedules", Schedules]],
+  ["schedule", ["Schedules", Schedule]],
+  ["alerts", ["Alerts", Alerts]],
 ]);
-const TABS = ["Compare", "Fleet", "Runs", "History", "Tuning"];
+const TABS = ["Overview", "Compare", "Runs", "History", "Studies", "Fleet"];
+/** Only a coordinator that keeps running can fire schedules and raise alerts. */
+const FLEET_TABS = ["Schedules", "Alerts"];
 const THEME_KEY = "regatta-theme";
 
 export function Shell(): VNode {
-  const { view, params } = useRoute();
-  const [signIns, setSignIns] = useState(0);
-  const caller = useQuery([token(), signIns], (options) => api.fleet.getCaller({}, options), {
+  const route = useRoute();
+  const { view, params } = route;
+  const [checks, setChecks] = useState(0);
+  const checkAgain = () => setChecks((count) => count + 1);
+  useEffect(() => {
+    access.addEventListener("refused", checkAgain);
+    return () => access.removeEventListener("refused", checkAgain);
+  }, []);
+  const caller = useQuery([token()], (options) => api.fleet.getCaller({}, options), {
     pollMs: 30_000,
+    refresh: checks,
   });
-  const isRefused =
-    caller.error && [Code.Unauthenticated, Code.PermissionDenied].includes(caller.error.code);
+  const { error } = caller;
+  const isRefused = error && [Code.Unauthenticated, Code.PermissionDenied].includes(error.code);
+  const accepted = isRefused ? undefined : caller.data;
+  const maySubmit = accepted !== undefined && accepted.role !== "read";
   const signIn = (value: string | null) => {
     setToken(value);
-    setSignIns(signIns + 1);
+    checkAgain();
   };
-  const [tab, CurrentView] = VIEWS.get(view) ?? [];
+
+  const [tab, CurrentView] = VIEWS.get(view) ?? ["", NoSuchPage];
   const main = useRef<HTMLElement>(null);
-  useEffect(() => {
-    scrollTo(0, 0);
-    main.current?.focus({ preventScroll: true });
-  }, [view, params.page]);
+  usePlace(route);
+  useEffect(() => main.current?.focus({ preventScroll: true }), [view, params.page]);
   return (
     <>
       <header class="top">
-        <a class="brand" href={href("compare")}>
+        <a class="brand" href={href("overview")}>
           <svg viewBox="0 0 24 24" width={22} height={22} aria-hidden="true">
             <path d="M13 2v14h8zM11 6v10H4zM3 18h18l-3 4H6z" />
           </svg>
           Regatta
         </a>
         <nav aria-label="Views">
-          {TABS.map((name) => (
-            <a href={href(name.toLowerCase())} aria-current={name === tab ? "page" : undefined}>
-              {name}
-            </a>
-          ))}
+          {accepted &&
+            [...TABS, ...(accepted.local ? [] : FLEET_TABS)].map((name) => (
+              <a
+                href={lastHref(name.toLowerCase(), route)}
+                aria-current={name === tab ? "page" : undefined}
+              >
+                {name}
+              </a>
+            ))}
         </nav>
         <Theme />
-        {caller.data && location.protocol === "https:" && (
-          <button onClick={() => signIn(null)}>Sign out</button>
+        {accepted && HOLDS_TOKEN && <button onClick={() => signIn(null)}>Sign out</button>}
+        {maySubmit && (
+          <a class="button primary" href={href("start")}>
+            New run
+          </a>
         )}
       </header>
       <main ref={main} tabIndex={-1}>
         {isRefused ? (
-          <SignIn refusal={token() ? caller.error?.rawMessage : undefined} onToken={signIn} />
+          <SignIn refusal={error} onToken={signIn} />
         ) : (
-          <Await query={caller}>
-            {({ role }) =>
-              CurrentView ? (
-                <CurrentView key={view} params={params} maySubmit={role !== "read"} />
-              ) : (
-                <Empty title="There is no such page">Choose a page above.</Empty>
-              )
-            }
+          // Once a view is shown, its own calls say whether the coordinator is away.
+          <Await query={accepted ? { data: accepted } : caller}>
+            {({ local }) => (
+              <CurrentView key={view} params={params} maySubmit={maySubmit} isLocal={local} />
+            )}
           </Await>
         )}
       </main>
@@ -89,49 +120,12 @@ export function Shell(): VNode {
   );
 }
 
-function SignIn({
-  refusal,
-  onToken,
-}: {
-  refusal?: string;
-  onToken: (token: string) => void;
-}): VNode {
-  const [text, setText] = useState("");
-  if (location.protocol !== "https:") {
-    return (
-      <Empty title="The URL's key is missing or wrong" command="regatta dashboard">
-        Open the whole URL that the command printed. The key in the URL changes each time the
-        command starts.
-      </Empty>
-    );
-  }
-  const submit = (event: Event) => {
-    event.preventDefault();
-    onToken(text);
-  };
+function NoSuchPage(): VNode {
   return (
-    <form class="card empty" onSubmit={submit}>
-      <h1>Sign in</h1>
-      <p>
-        Paste a token from <code>regatta token create --role read</code>. This browser stores the
-        token.
-      </p>
-      {refusal && (
-        <div class="notice bad" role="alert">
-          {refusal}
-        </div>
-      )}
-      <div class="actions">
-        <input
-          type="password"
-          aria-label="Token"
-          autocomplete="off"
-          required
-          onInput={(event) => setText(event.currentTarget.value)}
-        />
-        <button>Sign in</button>
-      </div>
-    </form>
+    <>
+      <Heading title="Not found" />
+      <Empty title="There is no such page">Choose a page above.</Empty>
+    </>
   );
 }
 

@@ -5,15 +5,18 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
-import { test as base, expect } from "@playwright/test";
+import { AxeBuilder } from "@axe-core/playwright";
+import { type Page, test as base, expect } from "@playwright/test";
 
 const ROOT = resolve(import.meta.dirname, "../../..");
 const BINARY = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target", "debug/regatta");
+/** A folder with a built app.js and app.css, to test in place of those in the binary. */
+const BUNDLE = process.env.BUNDLE;
 export const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
 
 class Lab {
@@ -23,19 +26,23 @@ class Lab {
     REGATTA_HOME: join(this.folder, "home"),
     REGATTA_CACHE: join(this.folder, "cache"),
     REGATTA_REMEASURE: "0",
+    REGATTA_GITHUB_URL: "http://127.0.0.1:1",
   };
   children: ChildProcess[] = [];
   /** The server answers no completion until this promise resolves. */
   gate = Promise.resolve();
   /** Every nth completion is refused. */
   refuseEvery = Infinity;
+  /** The body of a refusal. */
+  refusal = "{}";
   completions = 0;
 
   server = createServer(async (request, response) => {
     if (request.method !== "POST") return response.writeHead(404).end();
     const { max_tokens: tokens } = (await json(request)) as { max_tokens: number };
     await this.gate;
-    if (++this.completions % this.refuseEvery === 0) return response.writeHead(503).end("{}");
+    if (++this.completions % this.refuseEvery === 0)
+      return response.writeHead(503).end(this.refusal);
     const send = (event: object) => response.write(`data: ${JSON.stringify(event)}\n\n`);
     for (let token = 0; token < tokens; token++) {
       await sleep(request.url?.startsWith("/slow") ? 30 : 10);
@@ -79,8 +86,11 @@ class Lab {
   }
 
   /** Starts a command, and resolves to the pattern's first group once its output matches. */
-  start(line: string, pattern: RegExp): Promise<string> {
-    const child = spawn(BINARY, line.split(" "), { cwd: this.folder, env: this.env });
+  start(line: string, pattern: RegExp, env = {}): Promise<string> {
+    const child = spawn(BINARY, line.split(" "), {
+      cwd: this.folder,
+      env: { ...this.env, ...env },
+    });
     this.children.push(child);
     let output = "";
     return new Promise((resolve, reject) => {
@@ -99,16 +109,27 @@ class Lab {
   }
 
   /** Starts a coordinator and an agent. `flagsFor` returns the CLI flags that connect with a role. */
-  async fleet() {
-    const address = await this.start("coordinator --listen 127.0.0.1:0", /listening on (\S+)\n/);
+  async fleet(coordinatorFlags = "") {
+    const line = `coordinator --listen 127.0.0.1:0 ${coordinatorFlags}`.trim();
+    const address = await this.start(line, /listening on (\S+)\n/);
     const token = (role: string) => this.run(`token create --role ${role}`);
     const flagsFor = async (role: string) =>
       `--coordinator ${address} --token ${await token(role)}`;
-    await this.start(
-      `agent --name spark --label site=lab ${await flagsFor("agent")}`,
-      /online as (\w+)/,
-    );
-    return { url: `https://${address}/`, token, flagsFor };
+    const addAgent = async (name: string, env = {}) => {
+      const line = `agent --name ${name} --label site=lab ${await flagsFor("agent")}`;
+      await this.start(line, /online as (\w+)/, env);
+    };
+    await addAgent("spark");
+    return {
+      url: `https://${address}/`,
+      token,
+      flagsFor,
+      /** Starts another agent, with a home and a cache of its own. */
+      addAgent: (name: string) => {
+        const folder = join(this.folder, name);
+        return addAgent(name, { REGATTA_HOME: folder, REGATTA_CACHE: join(folder, "cache") });
+      },
+    };
   }
 
   /** Holds back the server's completions until the returned function is called. */
@@ -119,10 +140,33 @@ class Lab {
   }
 }
 
+/** Checks the page with axe, light on a desktop and dark on a phone, where it must not scroll sideways. */
+export async function checkAccessible(page: Page): Promise<void> {
+  const size = page.viewportSize();
+  for (const [width, colorScheme] of [
+    [360, "dark"],
+    [1280, "light"],
+  ] as const) {
+    await page.setViewportSize({ width, height: 720 });
+    await page.emulateMedia({ colorScheme });
+    // Legacy mode opens no second page, which makes the check much quicker.
+    const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
+    const found = violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`));
+    expect(found, `${width} px, ${colorScheme}`).toEqual([]);
+    expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBe(0);
+  }
+  if (size) await page.setViewportSize(size);
+}
+
 export const test = base.extend<{ lab: Lab }>({
   // After every test, check that the page obeyed its content security policy, called only its own
   // origin, and rendered no HTML from data.
-  lab: async ({ page }, use) => {
+  lab: async ({ page, context }, use) => {
+    if (BUNDLE) {
+      await context.route(/\/app\.(js|css)$/, (route) =>
+        route.fulfill({ path: join(BUNDLE, basename(route.request().url())) }),
+      );
+    }
     const lab = new Lab();
     const faults: string[] = [];
     await new Promise((listening) => lab.server.once("listening", listening));
@@ -134,7 +178,7 @@ export const test = base.extend<{ lab: Lab }>({
     page.on(
       "request",
       (request) =>
-        /^(file|data):|\/\/127\.0\.0\.1:/.test(request.url()) || faults.push(request.url()),
+        /^(file|data|blob):|\/\/127\.0\.0\.1:/.test(request.url()) || faults.push(request.url()),
     );
     page.on("request", (request) => {
       const isCall = request.url().includes("/regatta.v1.");
