@@ -4,14 +4,16 @@ import type { ComponentChildren, VNode } from "preact";
 
 import type { AgentStatus } from "../../gen/regatta/v1/fleet_service_pb";
 import { api } from "../api";
-import { ago, counted, gpus, joined, pairs, processor } from "../format";
+import { ago, counted, joined, pairs } from "../format";
+import { describe, stateOf } from "../lab/machine";
+import { Filter } from "../parts/inputs";
 import { Heading, Pager, Table } from "../parts/layout";
-import { Badge, Phase } from "../parts/marks";
+import { Badge, Phase, WithCode } from "../parts/marks";
 import { Await, Empty } from "../parts/states";
 import { useQuery } from "../query";
-import { type Params, href } from "../route";
+import { type ViewProps, href } from "../route";
 
-export function Fleet({ params }: { params: Params }): VNode {
+export function Fleet({ params, isLocal }: ViewProps): VNode {
   const request = { pageToken: params.page, search: params.search };
   const query = useQuery([], (options) => api.fleet.listAgents(request, options), {
     pollMs: 2_000,
@@ -24,18 +26,11 @@ export function Fleet({ params }: { params: Params }): VNode {
         title="Fleet"
         note={
           data &&
+          !isLocal &&
           `${data.online.toLocaleString("en")} of ${counted(data.total, "machine")} online. This page refreshes every two seconds.`
         }
       >
-        <input
-          type="search"
-          aria-label="Find a machine by name"
-          placeholder="Find a machine"
-          defaultValue={params.search}
-          onInput={(event) =>
-            location.replace(href("fleet", { search: event.currentTarget.value }))
-          }
-        />
+        <Filter label="Find a machine" param="search" value={params.search} />
       </Heading>
       <Await query={query}>
         {({ agents, total, nextPageToken }) =>
@@ -52,7 +47,9 @@ export function Fleet({ params }: { params: Params }): VNode {
               <Table
                 columns="<<<<>"
                 head={["Machine", "State", "Hardware", "Current job", "Last contact"]}
-                rows={agents.map(row)}
+                rows={agents.map((status) =>
+                  row(status, isLocal && status.agent?.name === "local"),
+                )}
               />
               {agents.length === 0 && <p class="quiet">No machine's name contains that text.</p>}
               <Pager view="fleet" params={params} next={nextPageToken} />
@@ -64,36 +61,36 @@ export function Fleet({ params }: { params: Params }): VNode {
   );
 }
 
-function row({ agent, online, run, task, progress, lastSeenMs }: AgentStatus): ComponentChildren[] {
+function row(status: AgentStatus, isLocal: boolean): ComponentChildren[] {
+  const { agent, online, run, task, progress, lastSeenMs } = status;
   const hardware = agent?.hardware;
-  const state = !online
-    ? "offline"
-    : run
-      ? "running"
-      : agent?.inventory?.paused
-        ? "paused"
-        : "idle";
+  const [mainHardware, ...otherHardware] = hardware ? describe(hardware) : [];
+  const [state, detail] = isLocal && !online ? ["idle", "starts with each run"] : stateOf(status);
   return [
     <>
-      <strong>{agent?.name}</strong>
+      <a class="name" href={href("runs", { agent: agent?.name })}>
+        {agent?.name}
+      </a>
       <small class="quiet">{pairs(agent?.labels)}</small>
     </>,
     <>
-      <Badge word={state} />
-      {!online && agent?.name === "local" && (
-        <small class="quiet">this agent starts with each run</small>
-      )}
+      <Badge word={state} /> {detail && <small class="quiet">{detail}</small>}
     </>,
     hardware && (
       <>
-        {gpus(hardware) || processor(hardware)}
+        {mainHardware}
         <small class="quiet">
           {joined([
-            gpus(hardware) && processor(hardware),
+            ...otherHardware,
             hardware.osVersion ?? hardware.os,
             `Regatta ${agent.version}`,
           ])}
         </small>
+        {Object.values(hardware.notes).map((note) => (
+          <small class="doubt toned">
+            ⚠ <WithCode text={note} />
+          </small>
+        ))}
       </>
     ),
     run && (

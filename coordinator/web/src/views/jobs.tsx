@@ -17,6 +17,9 @@ const SHOWN_METRICS: MetricKey[] = [
   "accuracy",
 ];
 
+/** A job whose reason has more characters than this takes a whole row. */
+const LONG_REASON = 300;
+
 /** A run's jobs as a grid. */
 export function Jobs({
   results,
@@ -29,8 +32,9 @@ export function Jobs({
     <ul class="jobs">
       {results.map((result) => {
         const activity = activities.find(({ job }) => job === result.job);
+        const reason = result.void ?? result.reason ?? "";
         return (
-          <li class="card" key={result.job}>
+          <li class={reason.length > LONG_REASON ? "card wide" : "card"} key={result.job}>
             <header>
               <a href={href("result", { job: result.job })}>
                 {place(result)} · {result.engineLabel}
@@ -55,7 +59,7 @@ export function Jobs({
                 ),
               )}
             </dl>
-            <small class="reason">{result.void ?? result.reason}</small>
+            {reason && <small class="reason">{reason}</small>}
             <Phase progress={activity?.progress} />
           </li>
         );
