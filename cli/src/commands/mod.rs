@@ -46,7 +46,7 @@ mod tune;
 mod tunings;
 mod void;
 
-use std::process::ExitCode;
+use std::{pin::Pin, process::ExitCode};
 
 /// Runs the same LLM inference benchmark on every machine in a lab, and compares the results.
 #[derive(clap::Parser)]
@@ -178,55 +178,64 @@ impl Cli {
         matches!(self.command, Command::Coordinator(_) | Command::Agent(_))
     }
 
-    pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
+    pub(crate) fn run(self) -> Running {
         match self.command {
-            Command::Quickstart(args) => return quickstart::run(args).await,
-            Command::Bench(args) => return bench::run(*args).await,
-            Command::Run(args) => return run::run(args).await,
-            Command::Retry(args) => return retry::run(args).await,
-            Command::Rerun(args) => return rerun::run(args).await,
-            Command::Tune(args) => return tune::run(args).await,
-            Command::Capacity(args) => return capacity::run(args).await,
-            Command::Studies(args) => return studies::run(args).await,
-            Command::Bisect(args) => return bisect::run(args).await,
-            Command::Gate(args) => return gate::run(args).await,
-            Command::Import(args) => return import::run(args).await,
-            Command::Doctor(args) => return doctor::run(args).await,
-            Command::Schedule(command) => return schedule::run(command).await,
-            Command::Alerts(args) => alerts::run(args).await,
-            Command::Baseline(args) => baseline::run(args).await,
-            Command::Dashboard(args) => dashboard::run(args).await,
-            Command::Export(args) => export::run(args).await,
-            Command::History(args) => history::run(args).await,
-            Command::Price(args) => price::run(args).await,
-            Command::Publish(args) => publish::run(args).await,
-            Command::Tunings(args) => tunings::run(args).await,
-            Command::Void(args) => void::run(args).await,
-            Command::Completions(args) => completions::run(args),
-            Command::Login(args) => login::run(args).await,
-            Command::Logout => login::logout(),
-            Command::Check(args) => check::run(args).await,
-            Command::Plans(args) => plans::run(&args),
-            Command::Init(args) => init::run(args),
-            Command::Engine(command) => engine::run(command).await,
-            Command::Estimate(args) => estimate::run(args).await,
-            Command::Cache(args) => cache::run(args).await,
-            Command::Pause => pause::run(true),
-            Command::Resume => pause::run(false),
-            Command::Show(args) => show::run(args).await,
-            Command::Compare(args) => compare::run(args).await,
-            Command::Runs(args) => runs::run(args).await,
-            Command::Tag(args) => tag::run(args).await,
-            Command::Note(args) => note::run(args).await,
-            Command::Delete(args) => delete::run(args).await,
-            Command::Logs(args) => logs::run(args).await,
-            Command::Cancel(args) => cancel::run(args).await,
-            Command::Agents(args) => agents::run(args).await,
-            Command::Probe(args) => probe::run(&args).await,
-            Command::Coordinator(args) => coordinator::run(args).await,
-            Command::Agent(args) => agent::run(args).await,
-            Command::Token(command) => token::run(command).await,
+            Command::Quickstart(args) => Box::pin(quickstart::run(args)),
+            Command::Bench(args) => Box::pin(bench::run(*args)),
+            Command::Run(args) => Box::pin(run::run(args)),
+            Command::Retry(args) => Box::pin(retry::run(args)),
+            Command::Rerun(args) => Box::pin(rerun::run(args)),
+            Command::Tune(args) => Box::pin(tune::run(args)),
+            Command::Capacity(args) => Box::pin(capacity::run(args)),
+            Command::Studies(args) => Box::pin(studies::run(args)),
+            Command::Bisect(args) => Box::pin(bisect::run(args)),
+            Command::Gate(args) => Box::pin(gate::run(args)),
+            Command::Import(args) => Box::pin(import::run(args)),
+            Command::Doctor(args) => Box::pin(doctor::run(args)),
+            Command::Schedule(command) => Box::pin(schedule::run(command)),
+            Command::Alerts(args) => succeeding(alerts::run(args)),
+            Command::Baseline(args) => succeeding(baseline::run(args)),
+            Command::Dashboard(args) => succeeding(dashboard::run(args)),
+            Command::Export(args) => succeeding(export::run(args)),
+            Command::History(args) => succeeding(history::run(args)),
+            Command::Price(args) => succeeding(price::run(args)),
+            Command::Publish(args) => succeeding(publish::run(args)),
+            Command::Tunings(args) => succeeding(tunings::run(args)),
+            Command::Void(args) => succeeding(void::run(args)),
+            Command::Completions(args) => succeeding(async move { completions::run(args) }),
+            Command::Login(args) => succeeding(login::run(args)),
+            Command::Logout => succeeding(async move { login::logout() }),
+            Command::Check(args) => succeeding(check::run(args)),
+            Command::Plans(args) => succeeding(async move { plans::run(&args) }),
+            Command::Init(args) => succeeding(async move { init::run(args) }),
+            Command::Engine(command) => succeeding(engine::run(command)),
+            Command::Estimate(args) => succeeding(estimate::run(args)),
+            Command::Cache(args) => succeeding(cache::run(args)),
+            Command::Pause => succeeding(async move { pause::run(true) }),
+            Command::Resume => succeeding(async move { pause::run(false) }),
+            Command::Show(args) => succeeding(show::run(args)),
+            Command::Compare(args) => succeeding(compare::run(args)),
+            Command::Runs(args) => succeeding(runs::run(args)),
+            Command::Tag(args) => succeeding(tag::run(args)),
+            Command::Note(args) => succeeding(note::run(args)),
+            Command::Delete(args) => succeeding(delete::run(args)),
+            Command::Logs(args) => succeeding(logs::run(args)),
+            Command::Cancel(args) => succeeding(cancel::run(args)),
+            Command::Agents(args) => succeeding(agents::run(args)),
+            Command::Probe(args) => succeeding(async move { probe::run(&args).await }),
+            Command::Coordinator(args) => succeeding(coordinator::run(args)),
+            Command::Agent(args) => succeeding(agent::run(args)),
+            Command::Token(command) => succeeding(token::run(command)),
         }
-        .map(|()| ExitCode::SUCCESS)
     }
+}
+
+/// A command at work. It is boxed because a debug build would otherwise keep room on the stack for
+/// the futures of all commands at once, which is several megabytes.
+type Running = Pin<Box<dyn Future<Output = anyhow::Result<ExitCode>>>>;
+
+/// Runs a command that has no exit codes of its own.
+fn succeeding(command: impl Future<Output = anyhow::Result<()>> + 'static) -> Running {
+    let command = Box::pin(command);
+    Box::pin(async move { command.await.map(|()| ExitCode::SUCCESS) })
 }

@@ -99,7 +99,7 @@ impl Session {
         work: impl Future<Output = anyhow::Result<T>>,
     ) -> anyhow::Result<T> {
         match &self.local {
-            Some(local) => local.with_agent(needs_own_agent, work).await,
+            Some(local) => Box::pin(local.with_agent(needs_own_agent, Box::pin(work))).await,
             None => work.await,
         }
     }

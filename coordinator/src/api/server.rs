@@ -92,7 +92,7 @@ impl Coordinator {
         let loops = async move {
             background::run_for_fleet(&scheduler).await;
         };
-        Ok((router, loops))
+        Ok((router, Box::pin(loops)))
     }
 
     /// Serves the same services within this process, over each stream that is sent to it.
