@@ -74,6 +74,9 @@ fn a_plan_that_names_no_build_gets_the_release_and_one_with_a_version_does_not()
         user.write("plan.toml", plan(1, "release = 'latest'")).run("check plan.toml --json");
     assert_has(&latest.exits(0).json()["jobs"][0]["build"], TAG);
     user.run_plan(&plan(1, "release = 1")).complains(2, "has no such release");
+    User::new()
+        .run_plan(&plan(1, "release = 'b1'"))
+        .complains(1, "cannot look up the release b1 of ggml-org/llama.cpp: cannot reach");
 }
 
 #[test]

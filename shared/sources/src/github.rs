@@ -30,7 +30,7 @@ use crate::{
 
 pub const GITHUB: &str = "https://github.com";
 const API: &str = "https://api.github.com";
-const MIRROR_VARIABLE: &str = "REGATTA_GITHUB_URL";
+pub(crate) const MIRROR_VARIABLE: &str = "REGATTA_GITHUB_URL";
 const TOKEN_VARIABLE: &str = "REGATTA_GITHUB_TOKEN";
 /// GitHub answers within a second, and a plan that names no build can do without the answer.
 const TIMEOUT: Duration = Duration::from_secs(5);

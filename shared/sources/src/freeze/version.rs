@@ -1,5 +1,6 @@
 //! Pins an engine's build: a package to a version, a release to its digests, a source to a commit.
 
+use anyhow::anyhow;
 use regatta_shared::{
     base::text::{self, Invalid},
     plan::Located,
@@ -14,7 +15,11 @@ use regatta_shared::{
 };
 
 use super::{Freezer, locate_error};
-use crate::{catalog::GitContext, github::GITHUB, hosts};
+use crate::{
+    catalog::GitContext,
+    github::{GITHUB, MIRROR_VARIABLE},
+    hosts,
+};
 
 const MAX_CAUSE_CHARS: usize = 300;
 
@@ -69,7 +74,17 @@ impl Freezer<'_> {
         // People often leave out the letter with which a project's tags start.
         let is_bare = tag.starts_with(|c: char| c.is_ascii_digit());
         let letter = if is_bare { &info.tag[..1] } else { "" };
-        let listed = self.catalog.release(info, &format!("{letter}{tag}")).await?;
+        let listed =
+            self.catalog.release(info, &format!("{letter}{tag}")).await.map_err(|error| {
+                if error.is::<Invalid>() {
+                    return error;
+                }
+                anyhow!(
+                    "cannot look up the release {tag} of {}: {error:#}; try again, set \
+                 {MIRROR_VARIABLE} to a mirror, or give a `version` instead",
+                    info.repository
+                )
+            })?;
         self.add_notice(listed.notice);
         if listed.value.builds.is_empty() {
             let message = "this release has no build whose SHA-256 GitHub lists; choose a later \
