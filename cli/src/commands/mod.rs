@@ -114,7 +114,7 @@ enum Command {
     Void(void::Args),
     /// Store other tools' results, or another Regatta's archive
     Import(import::Args),
-    /// Write a run as CSV, JSON, Markdown, HTML or an archive
+    /// Write a run as a table, a report, a chart or an archive
     Export(export::Args),
     /// Submit a result to LocalMaxxing
     Publish(publish::Args),
