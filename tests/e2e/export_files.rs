@@ -43,7 +43,7 @@ fn one_csv_holds_every_run_and_names_each_server() {
 
     let csv = export("--all --format csv");
     let [header, rows @ ..] = &csv.lines().collect::<Vec<_>>()[..] else { panic!() };
-    assert!(header.ends_with(",engine_label,url"), "{header}");
+    assert_has(header, ",engine_label,url,");
     assert_eq!(rows.len(), 2);
     for ((row, run), (name, server)) in rows.iter().zip(&runs).zip(&servers) {
         assert!(row.starts_with(run), "{row}");
