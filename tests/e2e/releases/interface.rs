@@ -20,7 +20,7 @@ use crate::{
 type Facts = BTreeMap<String, BTreeSet<String>>;
 
 /// Commands whose JSON keys are pinned. The run ids are in the home of release 0.1.
-const JSON_COMMANDS: [&str; 24] = [
+const JSON_COMMANDS: &[&str] = &[
     "runs",
     "show 37acb751",
     "compare 37acb751",
@@ -45,6 +45,14 @@ const JSON_COMMANDS: [&str; 24] = [
     "tune plan.toml --viability",
     "agents",
     "token list",
+    "studies",
+    "studies show 5beabd6e",
+    "price set local 0.35",
+    "price list",
+    "tag 37acb751 nightly",
+    "note 37acb751 quiet",
+    "alerts",
+    "delete c8a1388b --yes",
 ];
 
 /// What lies under these keys depends on the machine or on chance.
