@@ -6,7 +6,7 @@ import type { Axis } from "./frame";
 export interface Panel {
   name: string;
   unit?: string;
-  lines: [name: string, read: (point: Point) => number | undefined][];
+  lines: Line[];
   /** Few machines have this, so the timeline does not say that it is missing. */
   isRare?: boolean;
   height?: number;
@@ -15,6 +15,8 @@ export interface Panel {
   axis?: Partial<Axis>;
 }
 
+type Line = [name: string, read: (point: Point) => number | undefined];
+
 /** Android's thermal statuses, by their numbers. */
 const THERMAL = ["none", "light", "moderate", "severe", "critical", "emergency", "shutdown"];
 
@@ -22,7 +24,7 @@ const gib = (bytes?: bigint) => (bytes === undefined ? undefined : Number(bytes)
 const count = (value?: bigint) => (value === undefined ? undefined : Number(value));
 const percent = (share?: number) => (share === undefined ? undefined : 100 * share);
 
-export const PANELS: Panel[] = [
+const PANELS: Panel[] = [
   {
     name: "Engine's queue",
     unit: "requests",
@@ -92,3 +94,17 @@ export const PANELS: Panel[] = [
     lines: [["charge", (point) => point.batteryPercent]],
   },
 ];
+
+/** The panels that these points have figures for, each with only the lines that were measured. */
+export function measuredPanels(points: Point[]): Panel[] {
+  return PANELS.map((panel) => ({
+    ...panel,
+    lines: panel.lines.filter(([, read]) => points.some((point) => read(point) !== undefined)),
+  })).filter((panel) => panel.lines.length);
+}
+
+/** The names of the usual panels that are not among `measured`. */
+export function missingPanels(measured: Panel[]): string[] {
+  const usual = PANELS.filter((panel) => !panel.isRare).map((panel) => panel.name);
+  return usual.filter((name) => !measured.some((panel) => panel.name === name));
+}

@@ -8,7 +8,7 @@ import { figure, words } from "../format";
 import type { CsvRows } from "./csv";
 import { type Axis, Frame, fromZero } from "./frame";
 import { Key } from "./legend";
-import { PANELS, type Panel } from "./panels";
+import { type Panel, measuredPanels, missingPanels } from "./panels";
 import { Plot } from "./plot";
 import type { Series } from "./series";
 
@@ -20,9 +20,7 @@ export function Timeline({ round: { spans, points } }: { round: GetRoundResponse
   const x: Axis = { domain: [Math.min(0, ...times) / 1000, Math.max(1, ...times) / 1000] };
   const labelled = { ...x, label: "Seconds" };
   const panels = measuredPanels(points);
-  const missing = PANELS.filter(
-    ({ name, isRare }) => !isRare && !panels.some((panel) => panel.name === name),
-  );
+  const missing = missingPanels(panels);
   return (
     <div class="timeline">
       {spans.length > 0 && <Requests spans={spans} axis={labelled} />}
@@ -36,7 +34,7 @@ export function Timeline({ round: { spans, points } }: { round: GetRoundResponse
       ))}
       <p class="quiet small">
         The engine starts and warms up before 0 s.
-        {missing.length > 0 && ` Not measured: ${missing.map((panel) => panel.name).join(", ")}.`}
+        {missing.length > 0 && ` Not measured: ${missing.join(", ")}.`}
       </p>
     </div>
   );
@@ -51,13 +49,6 @@ export function telemetryRows({ points }: GetRoundResponse): CsvRows {
     ["Seconds", ...columns.map((column) => column.heading)],
     ...points.map((point) => [seconds(point), ...columns.map((column) => column.read(point))]),
   ];
-}
-
-function measuredPanels(points: Point[]): Panel[] {
-  return PANELS.map((panel) => ({
-    ...panel,
-    lines: panel.lines.filter(([, read]) => points.some((point) => read(point) !== undefined)),
-  })).filter((panel) => panel.lines.length);
 }
 
 function title({ name, unit }: Panel): string {
