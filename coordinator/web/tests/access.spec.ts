@@ -3,7 +3,7 @@ import type { AddressInfo } from "node:net";
 
 import { expect } from "@playwright/test";
 
-import { MARKUP, checkAccessible, test } from "./lab";
+import { MARKUP, checkAccessible, frame, test } from "./lab";
 
 test("the coordinator's page needs a token, and a reader cannot start work", async ({
   lab,
@@ -49,15 +49,18 @@ test("the loopback page needs its key, and refuses other host names", async ({
   expect(forbidden.headers()["grpc-status"]).toBe("7");
   const allowed = await call("RunService/ListRuns", { authorization, origin });
   expect(await allowed.text()).toContain("grpc-status:0");
-  for (const foreign of [{ host: "rebound.example" }, { origin: "http://other.example" }]) {
-    expect((await call("RunService/ListRuns", { authorization, ...foreign })).status()).toBe(403);
+  const foreigners = { host: "rebound.example", origin: "http://other.example" };
+  for (const [header, name] of Object.entries(foreigners)) {
+    expect((await call("RunService/ListRuns", { authorization, [header]: name })).status()).toBe(
+      403,
+    );
   }
   await expect(lab.run("dashboard --listen 0.0.0.0:0")).rejects.toThrow("only loopback");
 });
 
 /** A gRPC-Web message whose first field is this text. */
 function naming(text: string): Buffer {
-  return Buffer.from([0, 0, 0, 0, text.length + 2, 10, text.length, ...Buffer.from(text)]);
+  return frame(Buffer.from([10, text.length, ...Buffer.from(text)]));
 }
 
 test("a read token changes nothing through the loopback page, which says when it is revoked", async ({

@@ -11,12 +11,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
 import { AxeBuilder } from "@axe-core/playwright";
+import { type DescMessage, type MessageInitShape, create, toBinary } from "@bufbuild/protobuf";
 import { type Page, test as base, expect } from "@playwright/test";
 
 const ROOT = resolve(import.meta.dirname, "../../..");
 const BINARY = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? "target", "debug/regatta");
 /** A folder with a built app.js and app.css, to test in place of those in the binary. */
 const BUNDLE = process.env.BUNDLE;
+const TRAILERS_FLAG = 0x80;
 export const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
 
 class Lab {
@@ -138,6 +140,29 @@ class Lab {
     this.gate = new Promise((resolve) => (release = resolve));
     return release;
   }
+}
+
+/** Wraps a message, or with `flags` the trailers, as gRPC-Web sends it. */
+export function frame(bytes: Uint8Array, flags = 0): Buffer {
+  const header = Buffer.alloc(5, flags);
+  header.writeUInt32BE(bytes.length, 1);
+  return Buffer.concat([header, bytes]);
+}
+
+/** Answers one RPC in the coordinator's place, for data that needs hardware or a real engine. */
+export async function answer<Schema extends DescMessage>(
+  page: Page,
+  rpc: string,
+  schema: Schema,
+  message: MessageInitShape<Schema>,
+): Promise<void> {
+  const body = Buffer.concat([
+    frame(toBinary(schema, create(schema, message))),
+    frame(Buffer.from("grpc-status:0\r\n"), TRAILERS_FLAG),
+  ]);
+  await page.route(`**/regatta.v1.${rpc}`, (route) =>
+    route.fulfill({ contentType: "application/grpc-web+proto", body }),
+  );
 }
 
 /** Checks the page with axe, light on a desktop and dark on a phone, where it must not scroll sideways. */
