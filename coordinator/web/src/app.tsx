@@ -9,6 +9,7 @@ import "./styles/parts.css";
 import "./styles/forms.css";
 import "./styles/lab.css";
 import "./styles/start.css";
+import "./styles/views.css";
 import { Report } from "./views/report";
 
 const report = document.getElementById("report")?.textContent;

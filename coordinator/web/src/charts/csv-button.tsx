@@ -2,7 +2,6 @@
 
 import type { VNode } from "preact";
 
-import "../styles/charts.css";
 import { type CsvRows, csv, rowsOf } from "./csv";
 import { download, titleAround } from "./download";
 

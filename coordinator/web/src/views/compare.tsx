@@ -18,7 +18,6 @@ import { Prices, priceParams, pricesIn, targetsOf } from "./prices";
 import { Ranking } from "./ranking";
 import { RunCharts } from "./run-charts";
 import { Sweeps } from "./sweeps";
-import "./views.css";
 
 const METRIC_CHOICES: MetricKey[] = [
   "decode_tok_s",
