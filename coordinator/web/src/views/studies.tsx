@@ -6,6 +6,7 @@ import type { StudySummary } from "../../gen/regatta/v1/study_service_pb";
 import { useAction } from "../action";
 import { api } from "../api";
 import { joined, time } from "../format";
+import { ActionButton } from "../parts/inputs";
 import { Choice, Heading } from "../parts/layout";
 import { Badge, WithCode } from "../parts/marks";
 import { ActionFailure, Await, Empty } from "../parts/states";
@@ -60,15 +61,11 @@ interface StudyProps {
 }
 
 function Study({ id, all, params, maySubmit }: StudyProps): VNode {
+  const action = useAction();
   const query = useQuery([], (options) => api.studies.getStudy({ study: id }, options), {
     ...LIVE,
-    refresh: id,
+    refresh: [id, action.done],
   });
-  const action = useAction();
-  const cancel = (study: string) => {
-    if (confirm("Cancel this study? What it has measured is kept."))
-      action.run(() => api.studies.cancelStudy({ study }));
-  };
   return (
     <Await query={query}>
       {({ study }) => {
@@ -97,9 +94,14 @@ function Study({ id, all, params, maySubmit }: StudyProps): VNode {
                   Open the {study.currentRuns.length ? "current" : "first"} run
                 </a>
                 {maySubmit && study.outcome === "running" && (
-                  <button disabled={action.isBusy} onClick={() => cancel(study.id)}>
+                  <ActionButton
+                    action={action}
+                    class="danger"
+                    asks="Cancel this study? What it has measured is kept."
+                    call={(options) => api.studies.cancelStudy({ study: study.id }, options)}
+                  >
                     Cancel
-                  </button>
+                  </ActionButton>
                 )}
               </div>
             </div>
