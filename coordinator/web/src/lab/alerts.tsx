@@ -5,11 +5,10 @@ import type { VNode } from "preact";
 import type { Alert, AlertFailure, Regression } from "../../gen/regatta/v1/alert_service_pb";
 import { type Action, useAction } from "../action";
 import { api } from "../api";
-import { change, joined, time } from "../format";
-import { amount } from "../metrics";
+import { joined, time } from "../format";
 import { ActionButton } from "../parts/inputs";
 import { Heading, Pager, Table } from "../parts/layout";
-import { Badge, WithCode } from "../parts/marks";
+import { Amount, Badge, Change, WithCode } from "../parts/marks";
 import { ActionFailure, Await, Empty } from "../parts/states";
 import { MetricName } from "../parts/term";
 import { useQuery } from "../query";
@@ -130,19 +129,12 @@ function regressionRow(regression: Regression) {
       <small class="quiet">{joined([regression.model, regression.workload])}</small>
     </>,
     <MetricName metric={metric} />,
-    amount(metric, regression.referenceValue),
-    amount(metric, regression.value),
-    interval && (
-      <>
-        {change(interval.estimate)}
-        <small class="quiet">
-          {change(interval.low)} to {change(interval.high)}
-        </small>
-      </>
-    ),
+    <Amount metric={metric} value={regression.referenceValue} />,
+    <Amount metric={metric} value={regression.value} />,
+    interval && <Change ratio={interval.estimate} interval={interval} />,
     <>
       {changes.join("; ") || "nothing that Regatta records"}
-      <small>
+      <small class="unsaved">
         <a href={href("pair", { a: referenceJob, b: job })}>Set side by side</a>
       </small>
     </>,
