@@ -3,7 +3,8 @@ import type { AddressInfo } from "node:net";
 
 import { expect } from "@playwright/test";
 
-import { MARKUP, checkAccessible, frame, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { MARKUP, frame, test } from "./lab";
 
 test("the coordinator's page needs a token, and a reader cannot start work", async ({
   lab,
@@ -129,6 +130,7 @@ test("another site cannot start a run, even if it knows the key", async ({
     const headers = {
       "content-type": "application/grpc-web+proto",
       authorization: `Bearer ${key}`,
+      "regatta-words": "open",
     };
     const body = new Uint8Array(bytes as number[]);
     const sent = fetch(`${target}`, { method: "POST", mode: mode as RequestMode, headers, body });

@@ -3,7 +3,8 @@ import { readFileSync } from "node:fs";
 import { type Locator, type Page, expect } from "@playwright/test";
 
 import { GetRoundResponseSchema } from "../gen/regatta/v1/result_service_pb";
-import { MARKUP, answer, checkAccessible, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { MARKUP, answer, test } from "./lab";
 
 function card(page: Page, title: string | RegExp): Locator {
   return page.locator(".card", { has: page.getByRole("heading", { name: title, level: 2 }) });

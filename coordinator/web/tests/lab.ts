@@ -10,7 +10,6 @@ import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
-import { AxeBuilder } from "@axe-core/playwright";
 import { type DescMessage, type MessageInitShape, create, toBinary } from "@bufbuild/protobuf";
 import { type Page, test as base, expect } from "@playwright/test";
 
@@ -163,24 +162,6 @@ export async function answer<Schema extends DescMessage>(
   await page.route(`**/regatta.v1.${rpc}`, (route) =>
     route.fulfill({ contentType: "application/grpc-web+proto", body }),
   );
-}
-
-/** Checks the page with axe, light on a desktop and dark on a phone, where it must not scroll sideways. */
-export async function checkAccessible(page: Page): Promise<void> {
-  const size = page.viewportSize();
-  for (const [width, colorScheme] of [
-    [360, "dark"],
-    [1280, "light"],
-  ] as const) {
-    await page.setViewportSize({ width, height: 720 });
-    await page.emulateMedia({ colorScheme });
-    // Legacy mode opens no second page, which makes the check much quicker.
-    const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
-    const found = violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`));
-    expect(found, `${width} px, ${colorScheme}`).toEqual([]);
-    expect(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth)).toBe(0);
-  }
-  if (size) await page.setViewportSize(size);
 }
 
 export const test = base.extend<{ lab: Lab }>({

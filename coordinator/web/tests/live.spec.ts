@@ -1,6 +1,7 @@
 import { expect } from "@playwright/test";
 
-import { MARKUP, checkAccessible, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { MARKUP, test } from "./lab";
 
 test("a fleet's run is watched live, cancelled and run again", async ({ lab, page }) => {
   const flags = await (await lab.fleet()).flagsFor("submit");
@@ -48,7 +49,7 @@ test("without a fleet, the page reruns on this machine and then leaves it free",
   await expect(page.getByText("2 succeeded")).toBeVisible();
   await lab.run("rerun");
   await page.getByRole("link", { name: "History" }).click();
-  await expect(page.locator("svg .dot")).toHaveCount(3);
+  await expect(page.locator(".chart .mark")).toHaveCount(3);
 });
 
 test("seven tabs follow a run through a pause, a cancel and `regatta retry`", async ({

@@ -1,6 +1,7 @@
 import { expect } from "@playwright/test";
 
-import { MARKUP, checkAccessible, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { MARKUP, test } from "./lab";
 
 test("the overview shows one workload's best results, and a gap fills itself", async ({
   lab,
@@ -42,7 +43,7 @@ test("the overview shows one workload's best results, and a gap fills itself", a
   // A long label wraps in its menu.
   await page.setViewportSize({ width: 320, height: 600 });
   const menu = page.locator(".select").first();
-  await expect(menu).toHaveAttribute("data-chosen", /2 at a time.*1 machine/);
+  await expect(menu).toHaveAttribute("data-chosen", /2 at a time.*1\smachine/);
   expect(await menu.evaluate((box) => box.scrollWidth - box.clientWidth)).toBe(0);
   expect((await menu.boundingBox())?.height).toBeGreaterThan(50);
 });

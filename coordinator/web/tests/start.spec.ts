@@ -3,7 +3,8 @@ import { join } from "node:path";
 
 import { expect } from "@playwright/test";
 
-import { checkAccessible, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { test } from "./lab";
 
 test("a plan's mistakes are marked in place, and it runs on this machine", async ({
   lab,

@@ -6,7 +6,8 @@ import {
   ListStudiesResponseSchema,
 } from "../gen/regatta/v1/study_service_pb";
 import { ListBaselinesResponseSchema } from "../gen/regatta/v1/tuning_service_pb";
-import { MARKUP, answer, checkAccessible, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { MARKUP, answer, test } from "./lab";
 
 const CANARY =
   "[canary]\nbuiltin = false\ndepth = 1\n[[canary.case]]\nprompt = 'a'\nmax_tokens = 1\npattern = 'bold'";

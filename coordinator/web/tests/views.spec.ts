@@ -4,7 +4,8 @@ import { join } from "node:path";
 
 import { type Page, expect } from "@playwright/test";
 
-import { MARKUP, checkAccessible, test } from "./lab";
+import { checkAccessible } from "./accessible";
+import { MARKUP, test } from "./lab";
 
 async function openCompare(page: Page, dashboard: string): Promise<void> {
   await page.goto(dashboard);
