@@ -1,7 +1,7 @@
 // Formats numbers, sizes, times and names for display.
 
 import type { Hardware } from "../gen/regatta/v1/machine_pb";
-import type { Side } from "../gen/regatta/v1/result_pb";
+import type { Side, Warning } from "../gen/regatta/v1/result_pb";
 import type { Setting } from "../gen/regatta/v1/spec_pb";
 
 export const UNKNOWN = "–";
@@ -50,6 +50,11 @@ export function ago(ms: bigint): string {
 
 export function words(keyword: string): string {
   return keyword.replaceAll("_", " ");
+}
+
+/** Names each kind of warning once, although a result may have several of one kind. */
+export function warningKinds(warnings: Warning[]): string {
+  return [...new Set(warnings.map(({ code }) => words(code)))].join(", ");
 }
 
 type MaybeText = string | false | undefined;

@@ -7,7 +7,7 @@ import { ChartCard } from "../charts/chart-card";
 import { metricAxis } from "../charts/metric-axis";
 import { Plot } from "../charts/plot";
 import type { Mark, Series } from "../charts/series";
-import { joined, labeller, place, present, words } from "../format";
+import { joined, labeller, place, present, warningKinds } from "../format";
 import { reading } from "../metrics";
 import { href } from "../route";
 
@@ -58,7 +58,7 @@ function mark(entry: Place, label: string | undefined, fullName: string): Mark {
       fullName,
       ...["accuracy", SPEED].map((key) => reading(key, values[key], intervals[key])),
       noRankReason,
-      warnings.map((warning) => words(warning.code)).join(", "),
+      warningKinds(warnings),
     ]),
     href: href("result", { job: side?.job }),
   };

@@ -7,7 +7,7 @@ import type { Comparison, JobResult } from "../../gen/regatta/v1/result_pb";
 import { WorkloadSchema } from "../../gen/regatta/v1/spec_pb";
 import { api } from "../api";
 import { ChartCard, Subject } from "../charts/chart-card";
-import { UNKNOWN, joined, place, words } from "../format";
+import { UNKNOWN, joined, place, warningKinds, words } from "../format";
 import { ALL_METRICS, amount, headline, name } from "../metrics";
 import { Card, Heading, Table } from "../parts/layout";
 import { Amount, Verdict } from "../parts/marks";
@@ -158,7 +158,7 @@ function comparedFacts(result: JobResult): Fact[] {
     ["Rounds", String(result.rounds)],
     ["Completed requests", requests?.completed?.toString()],
     ["Failed requests", requests?.failed?.toString()],
-    ["Warnings", warnings.map((warning) => words(warning.code)).join(", ")],
+    ["Warnings", warningKinds(warnings)],
   ];
 }
 

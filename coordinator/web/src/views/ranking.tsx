@@ -6,7 +6,7 @@ import type { Place, Ranking as RankingMessage } from "../../gen/regatta/v1/resu
 import { Bar, axisMax } from "../charts/bars";
 import { ChartCard } from "../charts/chart-card";
 import type { CsvRows } from "../charts/csv";
-import { UNKNOWN, counted, joined, place, words } from "../format";
+import { UNKNOWN, counted, joined, place, warningKinds } from "../format";
 import { amount, whichIsBetter } from "../metrics";
 import { Badge, WarningNotice, Range, Verdict } from "../parts/marks";
 import { MetricName, Term } from "../parts/term";
@@ -86,7 +86,7 @@ function Row({ entry, metric, max, isAlone, links }: RowProps): VNode | null {
   const title = joined([place(side), side.engineLabel, distinction]);
   const unlessShown = (fact: string | undefined, text = fact) =>
     fact !== undefined && !title.includes(fact) && !side.model.includes(fact) && text;
-  const codes = `⚠ ${warnings.map((warning) => words(warning.code)).join(", ")}`;
+  const codes = `⚠ ${warningKinds(warnings)}`;
   return (
     <li>
       <span class="rank">{entry.rank ?? UNKNOWN}</span>
