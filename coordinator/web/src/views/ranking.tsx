@@ -28,6 +28,7 @@ export function Ranking({
 }): VNode {
   const { metric, places, differences, wholeStacks, total } = ranking;
   const max = axisMax(places.map((entry) => measure(entry, metric)));
+  const namesModel = differences.includes("model");
   return (
     <ChartCard
       title={
@@ -65,6 +66,7 @@ export function Ranking({
             max={max}
             links={links}
             isAlone={total === 1}
+            namesModel={namesModel}
           />
         ))}
       </ol>
@@ -77,13 +79,15 @@ interface RowProps {
   metric: string;
   max: number;
   isAlone: boolean;
+  /** The models differ, so each belongs in its row's title. */
+  namesModel: boolean;
   links: Links;
 }
 
-function Row({ entry, metric, max, isAlone, links }: RowProps): VNode | null {
+function Row({ entry, metric, max, isAlone, namesModel, links }: RowProps): VNode | null {
   const { side, comparison, warnings, distinction } = entry;
   if (!side) return null;
-  const title = joined([place(side), side.engineLabel, distinction]);
+  const title = joined([place(side), side.engineLabel, namesModel && side.model, distinction]);
   const unlessShown = (fact: string | undefined, text = fact) =>
     fact !== undefined && !title.includes(fact) && !side.model.includes(fact) && text;
   const codes = `⚠ ${warningKinds(warnings)}`;
@@ -94,7 +98,7 @@ function Row({ entry, metric, max, isAlone, links }: RowProps): VNode | null {
         <a href={href("result", { job: side.job })}>{title}</a>
         <small class="quiet">
           {joined([
-            side.model,
+            !namesModel && side.model,
             unlessShown(entry.quantization),
             unlessShown(entry.version, `version ${entry.version ?? ""}`),
             unlessShown(entry.hardware),
