@@ -140,7 +140,9 @@ function Curves({ sweep, x, y, height, isLog }: CurvesProps): VNode {
     metricAxis(y, marks, "y", isLog),
   ];
   const sign = (metric: string) => (isLowerBetter(metric) ? -1 : 1);
-  const hasFrontier = x !== OWN_AXIS && sweep.curves.length > 1 && onlyModel(sweep) !== undefined;
+  const areRivals = x !== OWN_AXIS && sweep.curves.length > 1 && onlyModel(sweep) !== undefined;
+  const hasFrontier = (source: string) =>
+    areRivals && seriesOf(source).some(({ marks }) => marks.some((mark) => !mark.flaw));
   const notes = joined(
     [
       lacking.length > 0 &&
@@ -163,12 +165,12 @@ function Curves({ sweep, x, y, height, isLog }: CurvesProps): VNode {
             axes={axes}
             flaws={FLAWS}
             behind={(layout, marks) =>
-              hasFrontier && (
+              hasFrontier(source) && (
                 <Frontier layout={layout} marks={marks} directions={[sign(x), sign(y)]} />
               )
             }
           >
-            {hasFrontier && <FrontierKey />}
+            {hasFrontier(source) && <FrontierKey />}
           </Plot>
         </div>
       ))}
