@@ -26,20 +26,24 @@ const DIRECTIONS = [
 
 /** A label for which `area` has no room is left out. Its point still shows it in the readout. */
 export function placeLabels(
-  points: { x: number; y: number; label?: string }[],
+  points: { x: number; y: number; label?: string; hasWhisker: boolean }[],
   area: Box,
 ): (Box & { label: string })[] {
   const marks = points.map(({ x, y }) => ({ x, y, width: MARK_SIZE, height: MARK_SIZE }));
   const labels: (Box & { label: string })[] = [];
-  for (const { x, y, label } of points) {
+  for (const { x, y, label, hasWhisker } of points) {
     if (!label) continue;
     const width = CHARACTER_WIDTH * label.length + 2;
-    const free = DIRECTIONS.map(([across, down]) => ({
-      x: x + across * ((width + MARK_SIZE) / 2 + 1),
-      y: y + down * ((LABEL_HEIGHT + MARK_SIZE) / 2 + 1),
-      width,
-      height: LABEL_HEIGHT,
-    })).find((box) => isInside(box, area) && !overlapsAny(box, marks) && !overlapsAny(box, labels));
+    // A vertical whisker would strike through a label above or below its point.
+    const directions = DIRECTIONS.filter(([across]) => across !== 0 || !hasWhisker);
+    const free = directions
+      .map(([across, down]) => ({
+        x: x + across * ((width + MARK_SIZE) / 2 + 1),
+        y: y + down * ((LABEL_HEIGHT + MARK_SIZE) / 2 + 1),
+        width,
+        height: LABEL_HEIGHT,
+      }))
+      .find((box) => isInside(box, area) && !overlapsAny(box, marks) && !overlapsAny(box, labels));
     if (free) labels.push({ ...free, label });
   }
   return labels;

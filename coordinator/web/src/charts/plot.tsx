@@ -7,6 +7,7 @@ import { type Axis, Axes, type Layout, ends, useLayout } from "./frame";
 import { placeLabels } from "./labels";
 import { Key, SeriesKey } from "./legend";
 import { type Flaw, type Mark, type Series, Sign, colourOf } from "./series";
+import { whiskers } from "./whiskers";
 
 /** A pointer this many pixels from a mark selects it. */
 const REACH = 40;
@@ -154,16 +155,12 @@ function Trace({ series, look, layout }: { series: Series; look: number; layout:
           points={marks.map((mark) => `${x(mark.x)},${y(mark.y)}`).join(" ")}
         />
       )}
-      {marks.map(({ x: across, y: up, xInterval, yInterval }) => (
-        <>
-          {xInterval && (
-            <path class="interval" d={`M${x(xInterval.low)} ${y(up)}H${x(xInterval.high)}`} />
-          )}
-          {yInterval && (
-            <path class="interval" d={`M${x(across)} ${y(yInterval.low)}V${y(yInterval.high)}`} />
-          )}
-        </>
-      ))}
+      {marks.map(
+        (mark) =>
+          (mark.xInterval ?? mark.yInterval) && (
+            <path class="interval" d={whiskers(mark, layout)} />
+          ),
+      )}
       {marks
         .filter((mark) => hasSigns || mark.flaw)
         .map((mark) => (
@@ -188,7 +185,12 @@ function Labels({ series, layout }: { series: Series[]; layout: Layout }): VNode
     height: bottom - ceiling,
   };
   const marks = series.flatMap((each) => each.marks);
-  const points = marks.map((mark) => ({ x: x(mark.x), y: y(mark.y), label: mark.label }));
+  const points = marks.map((mark) => ({
+    x: x(mark.x),
+    y: y(mark.y),
+    label: mark.label,
+    hasWhisker: mark.yInterval !== undefined,
+  }));
   return (
     <>
       {placeLabels(points, area).map((box) => (
