@@ -24,6 +24,7 @@ test("the overview shows one workload's best results, and a gap fills itself", a
   const spark = page.getByRole("row", { name: /spark/ });
   await expect(spark).toContainText(`${quick.metrics.decode_tok_s.p50.toPrecision(3)} tok/s`);
   await expect(spark).toContainText("quick");
+  await expect(page.locator(".share")).toHaveCount(0);
   await checkAccessible(page);
 
   await page.getByRole("link", { name: `Measure ${MARKUP} on ember` }).press("Enter");
@@ -36,6 +37,7 @@ test("the overview shows one workload's best results, and a gap fills itself", a
   await page.getByRole("link", { name: "Overview" }).click();
   await expect(page.getByLabel("Workload")).toHaveValue(quick.workload_digest);
   await expect(page.locator(".cell .value")).toHaveCount(2);
+  await expect(page.locator(".share")).toHaveCount(2);
   await page.getByLabel("Workload").selectOption(results[0].workload_digest);
   await expect(page.locator(".cell .value")).toHaveCount(1);
   await expect(page.getByRole("link", { name: /^Measure/ })).toHaveCount(1);

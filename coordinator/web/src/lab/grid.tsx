@@ -20,9 +20,22 @@ interface Props {
 
 export function GridTable({ grid, maySubmit, isPaged }: Props): VNode {
   const { workloadDigest: workload, metric, models, rows } = grid;
+  // A bar with no other in its column would be full, whatever its figure.
+  const bars = rows.flatMap(({ cells }) => cells.filter((cell) => cell.shareOfBest !== undefined));
+  const modelsWithBars = models.filter(
+    (model) => bars.filter(({ side }) => side?.model === model).length > 1,
+  );
   const content = (row: GridRow, model: string) => {
     const cell = row.cells.find(({ side }) => side?.model === model);
-    if (cell) return <Cell cell={cell} metric={metric} isPaged={isPaged} />;
+    if (cell)
+      return (
+        <Cell
+          cell={cell}
+          metric={metric}
+          isPaged={isPaged}
+          hasBar={modelsWithBars.includes(model)}
+        />
+      );
     if (!row.canFill || !maySubmit) return <div class="cell gap quiet">Not measured</div>;
     return (
       <a
@@ -69,8 +82,10 @@ export function GridTable({ grid, maySubmit, isPaged }: Props): VNode {
         <small class="quiet">
           {joined(
             [
-              `A bar is a share of the best in its column${isPaged ? " on this page" : ""}.`,
+              modelsWithBars.length > 0 &&
+                `A bar is a share of the best in its column${isPaged ? " on this page" : ""}.`,
               models.length > 1 &&
+                metric !== "accuracy" &&
                 "Models split text into different tokens, so compare down a column.",
               grid.truncated && "There are many results, so each cell is the best of its latest.",
             ],
@@ -83,7 +98,14 @@ export function GridTable({ grid, maySubmit, isPaged }: Props): VNode {
   );
 }
 
-function Cell({ cell, metric, isPaged }: { cell: GridCell; metric: string; isPaged: boolean }) {
+interface CellProps {
+  cell: GridCell;
+  metric: string;
+  isPaged: boolean;
+  hasBar: boolean;
+}
+
+function Cell({ cell, metric, isPaged, hasBar }: CellProps): VNode {
   const { side, value, warnings, noRankReason, shareOfBest, verdict, leads } = cell;
   const origin = joined([
     cell.version && `Version ${cell.version}`,
@@ -119,7 +141,7 @@ function Cell({ cell, metric, isPaged }: { cell: GridCell; metric: string; isPag
           </span>
         )}
       </div>
-      {shareOfBest !== undefined && (
+      {hasBar && shareOfBest !== undefined && (
         <div class="share">
           <div style={{ width: `${100 * shareOfBest}%` }} />
         </div>
