@@ -17,7 +17,7 @@ export interface Query<T> {
 
 export interface Polling<T> {
   /** Repeat the call this many milliseconds after each answer, while the tab is visible. */
-  pollMs?: number | ((answer: T) => number);
+  pollMs?: number | ((answer: T) => number | undefined);
   /** Repeat the call when this value changes. The last answer stays until the new one arrives. */
   refresh?: unknown;
 }

@@ -82,9 +82,12 @@ test("seven tabs follow a run through a pause, a cancel and `regatta retry`", as
 
   await lab.run(`cancel ${run} ${flags}`);
   for (const tab of tabs) await expect(tab.getByText("2 cancelled")).toBeVisible();
+  await page.goto(new URL(`#/result?job=${run}-2`, url).href);
+  await expect(page.locator(".heading .badge")).toContainText("cancelled");
   await lab.run("resume");
   await lab.run(`retry ${run} ${flags}`);
   for (const tab of tabs) await expect(tab.getByText("2 succeeded")).toBeVisible();
+  await expect(page.locator(".heading .badge")).toContainText("succeeded");
 });
 
 test("an action says that nothing was done while the coordinator is away", async ({

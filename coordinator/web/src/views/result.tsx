@@ -16,9 +16,14 @@ import { Identity } from "./identity";
 import { Sweeps } from "./sweeps";
 import { Turns } from "./turns";
 
+const POLL_MS = 3_000;
+
 export function Result({ params }: { params: Params }): VNode {
-  const query = useQuery([params.job], (options) =>
-    api.results.getResult({ job: params.job }, options),
+  const query = useQuery(
+    [params.job],
+    (options) => api.results.getResult({ job: params.job }, options),
+    // A job that failed or was cancelled is polled too, because `regatta retry` can open it again.
+    { pollMs: ({ result }) => (result?.status === "succeeded" ? undefined : POLL_MS) },
   );
   return (
     <Await query={query}>
@@ -99,12 +104,17 @@ function Log({ result }: { result: JobResult }): VNode {
   );
 }
 
-function Attempts({ result: { run, job } }: { result: JobResult }): VNode {
-  const query = useQuery([job], async (options) => {
-    const logs = [];
-    for await (const log of api.runs.readLogs({ run, job }, options)) if (log.text) logs.push(log);
-    return logs;
-  });
+function Attempts({ result: { run, job, status, rounds } }: { result: JobResult }): VNode {
+  const query = useQuery(
+    [job],
+    async (options) => {
+      const logs = [];
+      for await (const log of api.runs.readLogs({ run, job }, options))
+        if (log.text) logs.push(log);
+      return logs;
+    },
+    { refresh: [status, rounds] },
+  );
   return (
     <Await query={query}>
       {(logs) =>
