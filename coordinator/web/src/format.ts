@@ -26,10 +26,15 @@ export function bytes(count: number | bigint): string {
   return `${figure(size)} ${unit}`;
 }
 
+/** A difference with its sign and one decimal, such as −5.2. */
+export function signed(difference: number): string {
+  const size = Math.abs(difference).toFixed(1);
+  return Number(size) ? `${difference < 0 ? "−" : "+"}${size}` : "0";
+}
+
 /** A ratio as a change, such as +5.2%. */
 export function change(ratio: number): string {
-  const size = Math.abs(100 * (ratio - 1)).toFixed(1);
-  return Number(size) ? `${ratio < 1 ? "−" : "+"}${size}%` : "0%";
+  return `${signed(100 * (ratio - 1))}%`;
 }
 
 export function counted(count: number | bigint, noun: string): string {

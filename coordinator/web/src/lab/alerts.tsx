@@ -60,6 +60,11 @@ export function Alerts({ params, maySubmit }: ViewProps): VNode {
   );
 }
 
+/** The first line of an alert's summary, without the colon that leads to the rest. */
+export function headlineOf(summary: string): string {
+  return summary.replace(/:?\n.*/s, "");
+}
+
 /** It names the alerts on the page, so one that has arrived since is not dismissed unseen. */
 function Acknowledge({ alerts, action, text }: { alerts: Alert[]; action: Action; text: string }) {
   const ids = alerts.map(({ id }) => id);
@@ -77,13 +82,13 @@ function AlertCard({ alert, action }: { alert: Alert; action?: Action }): VNode 
   const { event, acknowledgedMs, acknowledgedBy, resolvedMs, deliveredMs, deliveryError } = alert;
   if (!event) return null;
   const { regressions, failures, run, schedule, agent } = event;
-  const [headline = "", ...details] = event.summary.split("\n");
+  const details = event.summary.split("\n").slice(1);
   const listed = regressions.length + failures.length;
   return (
     <article class="card alert">
       <header>
         <h2>
-          <Badge word={event.kind} /> <WithCode text={headline} />
+          <Badge word={event.kind} /> <WithCode text={headlineOf(event.summary)} />
         </h2>
         {action && acknowledgedMs === undefined && (
           <Acknowledge alerts={[alert]} action={action} text="Acknowledge" />
@@ -148,6 +153,8 @@ function failureRow({ job, agent, engineLabel, reason }: AlertFailure) {
     ) : (
       "none started"
     ),
-    <span class="lines">{reason}</span>,
+    <span class="lines">
+      <WithCode text={reason} />
+    </span>,
   ];
 }

@@ -10,6 +10,7 @@ import { Badge, WithCode } from "../parts/marks";
 import { type Query, useQuery } from "../query";
 import { href } from "../route";
 import { jobCounts } from "../views/runs";
+import { headlineOf } from "./alerts";
 
 const SHOWN = 4;
 
@@ -28,7 +29,7 @@ export function OpenAlerts(): VNode {
           <span class="small quiet">
             {resolvedMs === undefined ? ago(createdMs) : `resolved ${ago(resolvedMs)}`}
           </span>
-          <a href={href("alerts")}>{event?.summary.split("\n")[0]}</a>
+          <a href={href("alerts")}>{headlineOf(event?.summary ?? "")}</a>
         </li>
       ))}
     />

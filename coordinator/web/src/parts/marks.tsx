@@ -4,7 +4,7 @@ import type { VNode } from "preact";
 
 import type { Progress } from "../../gen/regatta/v1/machine_pb";
 import type { Comparison, Interval, Warning } from "../../gen/regatta/v1/result_pb";
-import { UNKNOWN, bytes, change, figure, joined, words } from "../format";
+import { UNKNOWN, bytes, change, figure, joined, signed, words } from "../format";
 import { amount, name, range, rawUnit } from "../metrics";
 import { Term } from "./term";
 
@@ -54,7 +54,7 @@ export function Verdict({ comparison }: { comparison: Comparison }): VNode {
           )}
         </span>
       )}
-      {difference && <span class="ratio">{(100 * difference.estimate).toFixed(1)} points</span>}
+      {difference && <span class="ratio">{signed(100 * difference.estimate)} points</span>}
     </Term>
   );
 }
@@ -118,7 +118,9 @@ export function WarningNotice({ warning, about }: { warning: Warning; about?: st
 
 /** Shows the parts of a message that are between backticks as code. */
 export function WithCode({ text }: { text: string }): VNode {
-  return <>{text.split("`").map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>;
+  return (
+    <>{text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>
+  );
 }
 
 export function Phase({ progress }: { progress?: Progress }): VNode | null {

@@ -10,7 +10,7 @@ import { Timeline, telemetryRows } from "../charts/timeline";
 import { counted, joined, place, words } from "../format";
 import { ALL_METRICS, type MetricKey, amount, headline } from "../metrics";
 import { Card, Heading, Table } from "../parts/layout";
-import { Amount, Badge, Count, WarningNotice, Range } from "../parts/marks";
+import { Amount, Badge, Count, Range, WarningNotice, WithCode } from "../parts/marks";
 import { MetricName } from "../parts/term";
 
 const TILES: MetricKey[] = [
@@ -62,7 +62,11 @@ export function Summary({
           <strong>Void:</strong> {result.void}
         </div>
       )}
-      {result.reason && <div class="notice bad">{result.reason}</div>}
+      {result.reason && (
+        <div class="notice bad lines">
+          <WithCode text={result.reason} />
+        </div>
+      )}
       {imported && (
         <div class="notice">
           <strong>

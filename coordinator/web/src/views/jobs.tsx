@@ -6,7 +6,7 @@ import type { JobResult } from "../../gen/regatta/v1/result_pb";
 import type { Activity } from "../../gen/regatta/v1/run_service_pb";
 import { counted, joined, place } from "../format";
 import { type MetricKey, amount, headline, name } from "../metrics";
-import { Badge, Phase } from "../parts/marks";
+import { Badge, Phase, WithCode } from "../parts/marks";
 import { href } from "../route";
 
 const SHOWN_METRICS: MetricKey[] = [
@@ -59,7 +59,11 @@ export function Jobs({
                 ),
               )}
             </dl>
-            {reason && <small class="reason">{reason}</small>}
+            {reason && (
+              <small class="reason">
+                <WithCode text={reason} />
+              </small>
+            )}
             <Phase progress={activity?.progress} />
           </li>
         );

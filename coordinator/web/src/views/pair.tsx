@@ -93,7 +93,7 @@ function Verdicts({ both, comparisons }: { both: Both; comparisons: Comparison[]
           {reasons.join("; ")}.
         </div>
       )}
-      <Card title="Verdicts" note="with 95% intervals">
+      <Card title="Verdicts" note="with 95% intervals · a ratio compares the means over rounds">
         {rows.length > 0 && (
           <Table columns="<>><" head={["Metric", "A", "B", "B against A"]} rows={rows} />
         )}

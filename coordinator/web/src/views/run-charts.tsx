@@ -5,6 +5,7 @@ import type { VNode } from "preact";
 import type { Ranking as RankingMessage } from "../../gen/regatta/v1/result_pb";
 import type { Sweep } from "../../gen/regatta/v1/result_service_pb";
 import { Subject } from "../charts/chart-card";
+import { WithCode } from "../parts/marks";
 import { AccuracyAgainstSpeed } from "./accuracy";
 import { MetricCharts } from "./metric-charts";
 import { subjectOf } from "./places";
@@ -24,7 +25,10 @@ export function RunCharts({ rankings, sweeps, links }: Props): VNode {
       {rankings.map((ranking) => (
         <Subject.Provider key={ranking.workloadDigest} value={subjectOf(ranking)}>
           <h2 class="section">
-            {ranking.workload} <span class="quiet">{ranking.shape}</span>
+            {ranking.workload}{" "}
+            <span class="quiet">
+              <WithCode text={ranking.shape} />
+            </span>
           </h2>
           <Ranking ranking={ranking} links={links} />
           <AccuracyAgainstSpeed ranking={ranking} />
