@@ -80,7 +80,7 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
     <Await query={query}>
       {({ results, chosen, history }) => (
         <>
-          <div class="controls">
+          <div class="controls history">
             <Choice
               label="From the run"
               value={run}
