@@ -60,12 +60,17 @@ test("each of several baselines says what it is for", async ({ lab, page }) => {
 });
 
 test("a capacity search shows each load, and prices a load to serve", async ({ lab, page }) => {
-  const line = `capacity ${lab.plan()} --set rounds=1 --tpot-ms 2000 --max-load 2 --json`;
+  const line = `capacity ${lab.plan()} --set rounds=1 --tpot-ms 2000 --max 2 --json`;
   const { curves } = JSON.parse(await lab.run(line));
   await page.goto(await lab.dashboard());
   await page.getByRole("link", { name: "Studies" }).click();
   const quick = page.getByRole("row", { name: /quick/ });
   await expect(quick.first().locator("data").first()).toHaveText(String(curves[1].capacity));
+  await expect(quick.first()).toContainText(/a p99 of only \d+\srequests is probably too low/);
+  // The server takes any load, but noise may make the second one add no throughput.
+  await expect(quick.first().getByText("at least")).toHaveCount(
+    curves[1].stop === "ceiling" ? 1 : 0,
+  );
   await expect(page.getByText("limit: 2,000 ms")).toBeVisible();
 
   await page.getByLabel("Load to serve").fill(String(10 * curves[1].capacity));

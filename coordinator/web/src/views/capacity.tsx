@@ -16,6 +16,7 @@ import { Amount, Badge, Count } from "../parts/marks";
 import { Await } from "../parts/states";
 import { useQuery } from "../query";
 import { type Params, go } from "../route";
+import { doubts, isLowerBound } from "./capacity-doubts";
 import { Loads, limitsOf, unitOf } from "./capacity-loads";
 import { NumberField, Prices, type Targets, pricesIn } from "./prices";
 import { whileRunning } from "./study-polling";
@@ -67,21 +68,16 @@ function Report({ search, params }: { search: CapacitySearch; params: Params }):
           rows={curves.map((curve) => [
             nameOf(curve),
             <strong>
+              {curve.capacity !== undefined && isLowerBound(curve) && "at least "}
               <Count value={curve.capacity} />
             </strong>,
             curve.interval && between(curve.interval.low, curve.interval.high),
             <Amount metric="cost" value={curve.costPerMillionTokens} />,
             <>
-              {curve.stop ? (
-                (STOPS[curve.stop] ?? words(curve.stop))
-              ) : (
-                <Badge word={search.status} />
-              )}
-              {curve.disturbance && (
-                <small class="warning">
-                  ⚠ {words(curve.disturbance)}: trust the interval, not the capacity
-                </small>
-              )}
+              {ending(curve) ?? <Badge word={search.status} />}
+              {doubts(curve, parameters).map((doubt) => (
+                <small class="warning">⚠ {doubt}</small>
+              ))}
             </>,
           ])}
         />
@@ -107,6 +103,12 @@ function Report({ search, params }: { search: CapacitySearch; params: Params }):
       <Prices targets={targets} view="studies" params={params} />
     </>
   );
+}
+
+function ending({ stop, capacity }: CapacityCurve): string | undefined {
+  if (stop === undefined) return undefined;
+  if (capacity !== undefined) return STOPS[stop] ?? words(stop);
+  return stop === "limit" ? "no load that was tried met the limits" : "the first load failed";
 }
 
 function quoteCells(quote: CapacityQuote) {
