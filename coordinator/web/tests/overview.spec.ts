@@ -42,6 +42,11 @@ test("the overview shows one workload's best results, and a gap fills itself", a
   await expect(page.locator(".cell .value")).toHaveCount(1);
   await expect(page.getByRole("link", { name: /^Measure/ })).toHaveCount(1);
 
+  lab.children.at(-1)?.kill("SIGKILL");
+  await page.getByRole("link", { name: /^Measure/ }).click();
+  await expect(page.getByText("ember is offline")).toBeVisible();
+  await page.goBack();
+
   // A long label wraps in its menu.
   await page.setViewportSize({ width: 320, height: 600 });
   const menu = page.locator(".select").first();

@@ -3,6 +3,7 @@
 import type { VNode } from "preact";
 
 import { api } from "../api";
+import { stateOf } from "../lab/machine";
 import { Heading } from "../parts/layout";
 import { Await } from "../parts/states";
 import { useQuery } from "../query";
@@ -10,10 +11,11 @@ import { type Params, type ViewProps, href } from "../route";
 import { Preview } from "./preview";
 import { OnlyReads } from "./reader";
 
-export function Gap({ params, maySubmit }: ViewProps): VNode {
+export function Gap({ params, maySubmit, isLocal }: ViewProps): VNode {
   return (
     <>
       <Heading title={`Measure ${params.model ?? ""} on ${params.agent ?? ""}`} />
+      {maySubmit && !isLocal && <Absence agent={params.agent} />}
       {maySubmit ? <GapRun params={params} /> : <OnlyReads />}
     </>
   );
@@ -36,5 +38,20 @@ function GapRun({ params: { workload, model, agent } }: { params: Params }): VNo
         </>
       )}
     </Await>
+  );
+}
+
+/** A preview is the same for a machine that cannot take work now. */
+function Absence({ agent }: { agent?: string }): VNode | null {
+  const query = useQuery([agent], (options) => api.fleet.listAgents({ search: agent }, options), {
+    pollMs: 5_000,
+  });
+  const status = query.data?.agents.find((each) => each.agent?.name === agent);
+  const [state] = status ? stateOf(status) : [];
+  if (!state || state === "idle" || state === "running") return null;
+  return (
+    <div class="notice doubt">
+      {agent} is {state}. The run waits for it, and fails if it stays away.
+    </div>
   );
 }
