@@ -15,7 +15,7 @@ const BADGES: [tone: string, sign: string, keywords: string][] = [
   ["good", "●", "idle"],
   ["bad", "▼", "slower worse slow regression"],
   ["bad", "✕", "failed missed baseline_failed run_failed agent_gone"],
-  ["busy", "◐", "running finalist pausing queued started confirming"],
+  ["busy", "◐", "running finalist pausing queued confirming"],
   ["doubt", "?", "inconclusive unclear range slightly_slow"],
   ["doubt", "≠", "not_comparable"],
   ["doubt", "○", "offline paused void cancelled outdated hardware skipped busy"],
