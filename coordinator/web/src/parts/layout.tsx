@@ -64,28 +64,30 @@ export function Table({
   const align = (column: number) => (columns[column] === ">" ? "figure" : undefined);
   return (
     <div class="table">
-      <table>
-        <thead>
-          <tr>
-            {head.map((cell, column) => (
-              <th scope="col" class={align(column)}>
-                {cell}
-              </th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map((row) => (
+      <div class="scroller">
+        <table>
+          <thead>
             <tr>
-              {row.map((cell, column) => (
-                <td class={align(column)} data-label={head[column]}>
-                  {(cell || cell === 0) && <div>{cell}</div>}
-                </td>
+              {head.map((cell, column) => (
+                <th scope="col" class={align(column)}>
+                  {cell}
+                </th>
               ))}
             </tr>
-          ))}
-        </tbody>
-      </table>
+          </thead>
+          <tbody>
+            {rows.map((row) => (
+              <tr>
+                {row.map((cell, column) => (
+                  <td class={align(column)} data-label={head[column]}>
+                    {(cell || cell === 0) && <div>{cell}</div>}
+                  </td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
       <CsvButton />
     </div>
   );

@@ -65,14 +65,18 @@ function Report({ bisection }: { bisection: BisectionMessage }): VNode {
         </Card>
       )}
       {trials.length > 0 && (
-        <ChartCard title="Trials" note={`speed by ${name(bisection.metric)}, with 95% intervals`}>
-          <TrialPlot bisection={bisection} />
-          <Table
-            columns="><<<>><"
-            head={["Trial", "Purpose", "Candidate", "Against", "Rounds", "Change", "Finding"]}
-            rows={trials.map(trialRow)}
-          />
-        </ChartCard>
+        <>
+          <ChartCard title="Trials" note={`speed by ${name(bisection.metric)}, with 95% intervals`}>
+            <TrialPlot bisection={bisection} />
+          </ChartCard>
+          <Card title="Each trial">
+            <Table
+              columns="><<<>><"
+              head={["Trial", "Purpose", "Candidate", "Against", "Rounds", "Change", "Finding"]}
+              rows={trials.map(trialRow)}
+            />
+          </Card>
+        </>
       )}
     </Subject.Provider>
   );

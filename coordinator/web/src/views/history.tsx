@@ -9,7 +9,7 @@ import { ChartCard, Subject } from "../charts/chart-card";
 import { Trend } from "../charts/trend";
 import { joined, place, time } from "../format";
 import { type MetricKey, headline, name, whichIsBetter, withCurrent } from "../metrics";
-import { Choice, Heading, Table } from "../parts/layout";
+import { Card, Choice, Heading, Table } from "../parts/layout";
 import { Amount, Verdict } from "../parts/marks";
 import { Await, Empty } from "../parts/states";
 import { MetricName } from "../parts/term";
@@ -115,6 +115,8 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
                 note={joined([whichIsBetter(history.metric), "a dashed line marks a change"])}
               >
                 <Trend history={history} />
+              </ChartCard>
+              <Card title="Results" note="newest first">
                 <Table
                   columns="<<><<"
                   head={[
@@ -126,7 +128,7 @@ function Case({ runs, run, params }: { runs: RunSummary[]; run: string; params: 
                   ]}
                   rows={history.entries.toReversed().map((entry) => row(entry, history.metric))}
                 />
-              </ChartCard>
+              </Card>
             </Subject.Provider>
           ) : (
             <Empty title="No history">This case has not succeeded.</Empty>
