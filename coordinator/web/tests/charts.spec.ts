@@ -2,7 +2,10 @@ import { readFileSync } from "node:fs";
 
 import { type Locator, type Page, expect } from "@playwright/test";
 
-import { GetRoundResponseSchema } from "../gen/regatta/v1/result_service_pb";
+import {
+  GetRoundResponseSchema,
+  GetSweepsResponseSchema,
+} from "../gen/regatta/v1/result_service_pb";
 import { checkAccessible } from "./accessible";
 import { MARKUP, answer, test } from "./lab";
 
@@ -67,6 +70,41 @@ test("nine curves are all drawn, with labels apart and a failed load marked", as
   await expect(chart.locator(".readout")).toContainText("25.0% of its requests failed");
   await page.keyboard.press("Enter");
   await expect(page.getByRole("heading", { level: 1 })).toContainText("gpu0");
+});
+
+test("machines with GPUs are drawn for each GPU, and by energy for each sensor", async ({
+  lab,
+  page,
+}) => {
+  const curve = (agent: string, gpus: number, sensor: string) => ({
+    side: { agent, model: "m", engineLabel: "e" },
+    points: [1, 4].map((at) => ({
+      at,
+      values: {
+        decode_tok_s: 100 / Math.sqrt(at),
+        output_throughput_tok_s: 100 * Math.sqrt(at),
+        output_throughput_per_gpu_tok_s: (100 * Math.sqrt(at)) / gpus,
+        tokens_per_joule: at / gpus,
+      },
+      sources: { tokens_per_joule: sensor },
+    })),
+  });
+  const curves = [curve("eight", 8, "gpu_board"), curve("one", 1, "cpu_package")];
+  await answer(page, "ResultService/GetSweeps", GetSweepsResponseSchema, {
+    sweeps: [{ axis: "concurrency", workload: "chat", curves, total: 2 }],
+  });
+  await lab.run(`import ${lab.write("sweep.csv", sweepCsv())}`);
+  await page.goto(await lab.dashboard());
+  await page.getByRole("link", { name: "Compare", exact: true }).click();
+  const chart = card(page, "Throughput per GPU against each stream's speed");
+  await chart.getByRole("application").press("ArrowRight");
+  await expect(chart.locator(".readout")).toContainText("Throughput per GPU: 12.5 tok/s");
+
+  await page.getByLabel("Vertical axis").selectOption("tokens_per_joule");
+  await expect(card(page, /^Energy efficiency against/).locator("h3")).toHaveText([
+    "Measured by gpu board",
+    "Measured by cpu package",
+  ]);
 });
 
 test("a chart saves as SVG and PNG, and a table as CSV whose text is no formula", async ({

@@ -3,8 +3,9 @@ import { join } from "node:path";
 
 import { expect } from "@playwright/test";
 
+import { ListAlertsResponseSchema } from "../gen/regatta/v1/alert_service_pb";
 import { checkAccessible } from "./accessible";
-import { test } from "./lab";
+import { answer, test } from "./lab";
 
 test("a plan's mistakes are marked in place, and it runs on this machine", async ({
   lab,
@@ -86,10 +87,42 @@ test("an earlier plan becomes a schedule, whose failure is an alert", async ({ l
   await page.getByRole("link", { name: "All", exact: true }).click();
   await expect(page.getByText(/acknowledged .* by ada/)).toBeVisible();
 
+  await page.getByRole("link", { name: "Schedules" }).click();
+  await expect(page.getByRole("row", { name: /nightly/ })).toContainText("paused");
+  await checkAccessible(page);
+  await page.goBack();
   await page.getByRole("link", { name: "Schedule nightly" }).click();
   await expect(page.getByRole("row", { name: /started/ })).toBeVisible();
   await checkAccessible(page);
   page.once("dialog", (dialog) => dialog.accept());
   await page.getByRole("button", { name: "Remove" }).click();
   await expect(page.getByText("No schedules yet")).toBeVisible();
+});
+
+test("a regression's alert says what got worse, and what changed", async ({ lab, page }) => {
+  const regression = {
+    job: "7c1f52aa-1",
+    referenceJob: "3f9a1c2e-1",
+    agent: "spark",
+    metric: "decode_tok_s",
+    value: 80,
+    referenceValue: 100,
+    interval: { estimate: 0.8, low: 0.75, high: 0.85 },
+    changes: ["engine 9222 to 9301"],
+  };
+  const summary = "Schedule nightly confirmed 1 regression:\n- spark";
+  const event = { kind: "regression", summary, regressions: [regression], total: 1 };
+  await answer(page, "AlertService/ListAlerts", ListAlertsResponseSchema, { alerts: [{ event }] });
+  const url = await lab.dashboard();
+  await page.goto(url);
+  await page.goto(new URL("#/alerts", url).href);
+  await expect(page.getByRole("heading", { level: 2 })).toHaveText(/confirmed 1 regression$/);
+  await expect(page.getByRole("row", { name: /spark/ })).toContainText(
+    "100 tok/s80.0 tok/s−20.0%−25.0% to −15.0%engine 9222 to 9301",
+  );
+  await expect(page.getByRole("link", { name: "Set side by side" })).toHaveAttribute(
+    "href",
+    "#/pair?a=3f9a1c2e-1&b=7c1f52aa-1",
+  );
+  await checkAccessible(page);
 });

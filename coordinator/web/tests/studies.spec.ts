@@ -57,6 +57,7 @@ test("each of several baselines says what it is for", async ({ lab, page }) => {
     /:2\/v1.*64 t/,
     /Q8_0.*512 t/,
   ]);
+  await checkAccessible(page);
 });
 
 test("a capacity search shows each load, and prices a load to serve", async ({ lab, page }) => {

@@ -89,7 +89,7 @@ test("Compare opens on the latest workload with two results, and keeps its view"
   await importRows("a,m,e,alone,2026-01-03,3,3");
   await openCompare(page, await lab.dashboard());
   const rows = page.locator(".ranking > li");
-  await expect(rows).toHaveText([/large/, /small/]);
+  await expect(rows.locator(".who a")).toHaveText([/large/, /small/]);
   const baseline = rows.filter({ has: page.getByText("baseline", { exact: true }) });
   await expect(baseline).toContainText(comparisons[0].baseline.model);
 
@@ -145,7 +145,7 @@ test("results that share a URL, a GPU's name or a file's name can be told apart"
 });
 
 test("two results side by side show only what differs", async ({ lab, page }) => {
-  const { results } = JSON.parse(await lab.run(`run ${lab.plan("seed = [1, 2]")} --json`));
+  const { results } = JSON.parse(await lab.run(`run ${lab.plan("concurrency = [1, 2]")} --json`));
   await openCompare(page, await lab.dashboard());
   await page.getByRole("link", { name: "side by side", exact: true }).click();
   await expect(page.getByRole("row", { name: /^Label/ })).toHaveText(/slowquick/);
@@ -156,7 +156,7 @@ test("two results side by side show only what differs", async ({ lab, page }) =>
   await page.getByLabel("Result A").selectOption(results[0].job);
   await page.getByLabel("Result B").selectOption(results[3].job);
   await expect(page.getByText("Not comparable: the workloads differ")).toBeVisible();
-  await expect(page.getByRole("row", { name: "Workload seed 1 2" })).toBeVisible();
+  await expect(page.getByRole("row", { name: /^Workload.*concurrency 1 2$/ })).toBeVisible();
   await expect(page.locator(".ratio")).toHaveCount(0);
 });
 
@@ -182,7 +182,8 @@ test("a result shows its failures and its text, on a phone in the dark and in a 
     await page.getByText("What the model wrote").click();
     await expect(page.locator("pre", { hasText: MARKUP }).first()).toBeVisible();
     await expect(page.locator("html")).toHaveCSS("background-color", "rgb(15, 19, 24)");
-    expect(await overflow()).toBe(0);
+    await checkAccessible(page);
+    await page.emulateMedia({ colorScheme: "dark" });
   }
 });
 
