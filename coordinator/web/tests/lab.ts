@@ -101,7 +101,11 @@ class Lab {
       };
       child.stdout.on("data", onOutput);
       child.stderr.on("data", onOutput);
-      child.on("exit", () => reject(new Error(output)));
+      child.on("exit", (_, signal) => {
+        // Otherwise a crash shows only as the timeout of whatever waits for the command.
+        if (signal && signal !== "SIGKILL") console.error(`regatta died of ${signal}:\n${output}`);
+        reject(new Error(output));
+      });
     });
   }
 
@@ -192,11 +196,11 @@ export const test = base.extend<{ lab: Lab }>({
         faults.push(`no regatta-words header: ${request.url()}`);
     });
     await use(lab);
-    await expect(page.locator("img, b")).toHaveCount(0);
     lab.children.forEach((child) => child.kill("SIGKILL"));
     lab.server.closeAllConnections();
     lab.server.close();
     rmSync(lab.folder, { recursive: true, maxRetries: 5 });
+    await expect(page.locator("img, b")).toHaveCount(0);
     expect(faults).toEqual([]);
   },
 });
