@@ -66,6 +66,7 @@ pub struct Cell {
     pub share_of_best: Option<f64>,
     pub verdict: Option<Verdict>,
     pub leads: bool,
+    pub imported_concurrency: Option<u32>,
 }
 
 impl Grid {
@@ -180,6 +181,7 @@ impl Cell {
             share_of_best: None,
             verdict: None,
             leads: false,
+            imported_concurrency: result.imported.as_ref().and_then(|import| import.concurrency),
         }
     }
 

@@ -18,7 +18,7 @@ records! {
     grid::Row => GridRow { agent, hardware, can_fill, cells }
     grid::Cell => GridCell {
         side, value, interval, quantization, version, measured_ms, rounds, warnings, results,
-        no_rank_reason, share_of_best, verdict, leads
+        no_rank_reason, share_of_best, verdict, leads, imported_concurrency
     }
     outline::Outline => EditPlanResponse { plan, mistake, models, agents, needs_model_files }
     outline::Mistake => PlanMistake { message, start, end }
