@@ -109,3 +109,12 @@ test("runs are tagged, noted and found, and a link out keeps the filters", async
   await expect(names).toHaveCount(2);
   await expect(page.getByLabel("Search")).toHaveValue("");
 });
+
+test("an imported cell says at which load it was measured", async ({ lab, page }) => {
+  const csv = `hardware,model,engine,workload,concurrency,decode_tok_s
+    box,small,e,chat,1,90\nbox,large,e,chat,16,20`;
+  await lab.run(`import ${lab.write("loads.csv", csv)}`);
+  await page.goto(await lab.dashboard());
+  await expect(page.locator("td[data-label=small]")).toContainText("at 1 stream");
+  await expect(page.locator("td[data-label=large]")).toContainText("at 16 streams");
+});

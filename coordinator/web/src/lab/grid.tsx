@@ -122,6 +122,9 @@ function Cell({ cell, metric, isPaged, hasBar }: CellProps): VNode {
       <small>
         <Term means={origin}>{joined([side?.engineLabel, cell.quantization, side?.device])}</Term>
       </small>
+      {cell.importedConcurrency !== undefined && (
+        <small>at {counted(cell.importedConcurrency, "stream")}</small>
+      )}
       <div class="flags">
         {leads && <span class="good">★ best{isPaged && " on this page"}</span>}
         {(verdict === "same" || verdict === "inconclusive") && (
@@ -155,10 +158,24 @@ function csvRows({ rows, metric, workloadDigest }: Grid) {
   const row = ({ side, interval, ...cell }: GridCell) => [
     ...[side?.agent, side?.device, side?.model, cell.quantization, side?.engineLabel, cell.version],
     ...[cell.value, interval?.low, interval?.high, cell.noRankReason],
-    ...[cell.warnings.map(({ code }) => code).join(" "), side?.job, workloadDigest],
+    ...[
+      cell.warnings.map(({ code }) => code).join(" "),
+      side?.job,
+      workloadDigest,
+      cell.importedConcurrency,
+    ],
   ];
   return [
-    [...head, "low", "high", "no_rank_reason", "warnings", "job", "workload_digest"],
+    [
+      ...head,
+      "low",
+      "high",
+      "no_rank_reason",
+      "warnings",
+      "job",
+      "workload_digest",
+      "imported_concurrency",
+    ],
     ...rows.flatMap(({ cells }) => cells.map(row)),
   ];
 }
