@@ -129,7 +129,7 @@ function Cell({ cell, metric, isPaged, hasBar }: CellProps): VNode {
         {leads && <span class="good">★ best{isPaged && " on this page"}</span>}
         {(verdict === "same" || verdict === "inconclusive") && (
           <Term means={`The verdict against the best in this column is "${verdict}".`}>
-            {verdict === "same" ? "= as good as the best" : "? may be as good"}
+            {verdict === "same" ? "= as good as the best" : "? inconclusive"}
           </Term>
         )}
         {noRankReason && <Term means={`It has no rank: ${noRankReason}.`}>≠ not comparable</Term>}

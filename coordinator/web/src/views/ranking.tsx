@@ -39,7 +39,9 @@ export function Ranking({
       note={
         <>
           {whichIsBetter(metric) && `${whichIsBetter(metric)} · `}
-          <Term means="The range that probably contains the true value, estimated from how much the rounds differed. An interval needs at least two rounds.">
+          <Term
+            means={`The range that probably contains the true value, ${metric === "accuracy" ? "given how many questions were asked." : "estimated from how much the rounds differed. An interval needs at least two rounds."}`}
+          >
             95% intervals
           </Term>
         </>
