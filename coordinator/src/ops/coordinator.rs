@@ -35,7 +35,7 @@ pub struct Coordinator {
     pub(super) heartbeats: Heartbeats,
     pub(super) turns: Arc<Turns>,
     pub(crate) revocations: Revocations,
-    /// In local mode, the only agent that runs may use. It reads model files in place.
+    /// In local mode, the agent on this machine. It reads model files in place.
     pub(crate) local_agent: Option<String>,
     /// How long raw samples are kept. By default, for ever.
     pub(crate) keep_samples: Option<Duration>,

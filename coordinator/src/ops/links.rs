@@ -28,6 +28,10 @@ impl Links {
         self.notifiers().values().filter(|notifier| notifier.strong_count() > 0).count()
     }
 
+    pub(super) fn has(&self, agent: &str) -> bool {
+        self.notifiers().get(agent).is_some_and(|notifier| notifier.strong_count() > 0)
+    }
+
     /// Fires the notifier of each of these agents that is linked to this coordinator.
     pub(crate) fn wake(&self, agents: &[String]) {
         let notifiers = self.notifiers();

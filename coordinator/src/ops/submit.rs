@@ -23,7 +23,9 @@ impl Coordinator {
     pub(crate) async fn agents_for(&self, spec: &RunSpec) -> Result<Vec<Agent>> {
         let mut fleet = self.candidate_agents(spec).await?;
         if let Some(local) = &self.local_agent {
-            fleet.retain(|status| status.agent.name == *local);
+            // The database may be a fleet's too. Only this machine's phones link to this process.
+            fleet
+                .retain(|status| status.agent.name == *local || self.links.has(&status.agent.name));
         }
         Ok(selector::select(&spec.agents, &fleet)?.into_iter().cloned().collect())
     }
