@@ -179,7 +179,8 @@ mod tests {
             let mut tree = PrefixTree::default();
             let mut prompts: Vec<Words> = Vec::new();
             for (parent, shared_tokens) in rows {
-                let words = tree.add(1, parent, shared_tokens, 50);
+                // One word can match by chance, so four are compared, all before the invitation.
+                let words = tree.add(1, parent, shared_tokens, 60);
                 let start = |words: &Words, count| Vec::from_iter(words.words().take(count as usize));
                 match prompts.get(parent as usize) {
                     Some(parent) => {
