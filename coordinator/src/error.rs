@@ -45,6 +45,11 @@ pub(crate) enum Error {
 }
 
 impl Error {
+    /// The coordinator is stopping, so the caller should try again.
+    pub(crate) fn shutting_down() -> Self {
+        Self::Database(sqlx::Error::PoolClosed)
+    }
+
     /// Wakes the callers of [`next_disk_failure`] if the disk caused this error.
     pub(crate) fn announce_if_disk_failure(&self) {
         let is_disk_failure = match self {

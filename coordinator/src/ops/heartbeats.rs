@@ -51,7 +51,7 @@ impl Heartbeats {
             tokio::spawn(self.clone().write_until_empty());
         }
         // The writer drops a sender only when the runtime shuts down.
-        reply.await.unwrap_or_else(|_| Err(sqlx::Error::PoolClosed.into()))
+        reply.await.unwrap_or_else(|_| Err(Error::shutting_down()))
     }
 
     async fn write_until_empty(self) {
