@@ -14,7 +14,11 @@ use sqlx::{
 };
 use sqlx_core::any::AnyConnectionBackend;
 
-use super::{Database, Sqlite, broken, statement};
+use super::{
+    Database, Sqlite,
+    error::{broken, refused},
+    statement,
+};
 
 type Call<'a, T = ()> = BoxFuture<'a, sqlx::Result<T>>;
 type MigrateCall<'a, T = ()> = BoxFuture<'a, Result<T, MigrateError>>;
@@ -42,12 +46,12 @@ impl Connection {
             return Ok((Vec::new(), 0));
         }
         if let Some(sqlite) = &self.transaction {
-            return statement::run(sqlite, &sql, &arguments).map_err(broken);
+            return statement::run(sqlite, &sql, &arguments).map_err(refused);
         }
         let sqlite = self.database.lock().await;
         let outcome = statement::run(&sqlite, &sql, &arguments);
         self.database.end_transaction(outcome.is_ok());
-        outcome.map_err(broken)
+        outcome.map_err(refused)
     }
 }
 
@@ -57,7 +61,7 @@ impl AnyConnectionBackend for Connection {
         Box::pin(async move {
             self.database.reach("BEGIN").await?;
             let sqlite = self.database.lock().await;
-            self.transaction.insert(sqlite).execute_batch("BEGIN").map_err(broken)
+            self.transaction.insert(sqlite).execute_batch("BEGIN").map_err(refused)
         })
     }
 
@@ -65,7 +69,7 @@ impl AnyConnectionBackend for Connection {
         Box::pin(async move {
             self.database.reach("COMMIT").await?;
             let sqlite = self.transaction.as_ref().expect("a transaction has begun");
-            sqlite.execute_batch("COMMIT").map_err(broken)?;
+            sqlite.execute_batch("COMMIT").map_err(refused)?;
             self.transaction = None;
             self.database.end_transaction(true);
             if mem::take(&mut self.database.health().loses_next_commit_reply) {

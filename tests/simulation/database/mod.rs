@@ -5,6 +5,7 @@
 
 mod connection;
 mod driver;
+mod error;
 mod statement;
 
 use std::{
@@ -18,6 +19,7 @@ use sqlx::migrate::AppliedMigration;
 use tokio::{sync::OwnedMutexGuard, time::sleep};
 
 pub(crate) use self::driver::install;
+use self::error::broken;
 use crate::world::World;
 
 /// The date at which every simulation starts, in milliseconds since 1970.
@@ -143,8 +145,4 @@ impl Database {
             self.world.note(line);
         }
     }
-}
-
-fn broken(cause: impl ToString) -> sqlx::Error {
-    sqlx::Error::Io(std::io::Error::other(cause.to_string()))
 }
