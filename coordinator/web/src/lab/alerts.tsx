@@ -88,7 +88,8 @@ function AlertCard({ alert, action }: { alert: Alert; action?: Action }): VNode 
     <article class="card alert">
       <header>
         <h2>
-          <Badge word={event.kind} /> <WithCode text={headlineOf(event.summary)} />
+          <Badge word={resolvedMs === undefined ? event.kind : "resolved"} />{" "}
+          <WithCode text={headlineOf(event.summary)} />
         </h2>
         {action && acknowledgedMs === undefined && (
           <Acknowledge alerts={[alert]} action={action} text="Acknowledge" />

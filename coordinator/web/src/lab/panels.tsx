@@ -25,10 +25,8 @@ export function OpenAlerts(): VNode {
       more={alerts.length > SHOWN && <a href={href("alerts")}>All open alerts</a>}
       items={alerts.slice(0, SHOWN).map(({ id, event, createdMs, resolvedMs }) => (
         <li key={id}>
-          <Badge word={event?.kind ?? ""} />{" "}
-          <span class="small quiet">
-            {resolvedMs === undefined ? ago(createdMs) : `resolved ${ago(resolvedMs)}`}
-          </span>
+          <Badge word={resolvedMs === undefined ? (event?.kind ?? "") : "resolved"} />{" "}
+          <span class="small quiet">{ago(resolvedMs ?? createdMs)}</span>
           <a href={href("alerts")}>{headlineOf(event?.summary ?? "")}</a>
         </li>
       ))}
