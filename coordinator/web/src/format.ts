@@ -120,6 +120,11 @@ export function pairs(values?: Values): string {
     .join(" ");
 }
 
+/** A workload's name and shape, for where code cannot be shown, such as a menu. */
+export function workloadLine(name: string, shape: string): string {
+  return `${name}: ${shape.replaceAll("`", "")}`;
+}
+
 /** The start of a digest, as the terminal shows it. */
 export function shortDigest(digest: string): string {
   return digest.replace("sha256:", "").slice(0, 8);

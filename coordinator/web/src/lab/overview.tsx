@@ -4,7 +4,7 @@ import type { VNode } from "preact";
 
 import type { GetOverviewResponse, Grid } from "../../gen/regatta/v1/overview_service_pb";
 import { api } from "../api";
-import { counted, joined } from "../format";
+import { counted, joined, shortDigest, workloadLine } from "../format";
 import { name, whichIsBetter, withCurrent } from "../metrics";
 import { Filter } from "../parts/inputs";
 import { Card, Choice, Heading, Pager } from "../parts/layout";
@@ -79,9 +79,9 @@ function BestResults({
     const isAmbiguous = overview.workloads.some(
       (other) => other !== each && other.workload === each.workload && other.shape === each.shape,
     );
-    const digest = isAmbiguous && `prompts ${each.workloadDigest.slice(7, 15)}`;
+    const digest = isAmbiguous && `prompts ${shortDigest(each.workloadDigest)}`;
     const reach = `${counted(each.machines, "machine")}, ${counted(each.models, "model")}`;
-    return [each.workloadDigest, joined([`${each.workload}: ${each.shape}`, digest, reach])];
+    return [each.workloadDigest, joined([workloadLine(each.workload, each.shape), digest, reach])];
   });
   const isPaged = totalMachines > rows.length;
   return (

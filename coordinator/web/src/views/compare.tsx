@@ -5,7 +5,7 @@ import type { VNode } from "preact";
 import type { MeasuredWorkload } from "../../gen/regatta/v1/result_service_pb";
 import { api } from "../api";
 import { Subject } from "../charts/chart-card";
-import { counted, shortDigest } from "../format";
+import { counted, shortDigest, workloadLine } from "../format";
 import { type MetricKey, name, withCurrent } from "../metrics";
 import { Choice, Heading, Pager } from "../parts/layout";
 import { Await, Empty, Failure } from "../parts/states";
@@ -228,5 +228,5 @@ function describe(digest: string, all: MeasuredWorkload[]): string {
     ({ workload, shape, workloadDigest }) =>
       workloadDigest !== digest && workload === own.workload && shape === own.shape,
   );
-  return `${own.workload}${hasNamesake ? ` ${short}` : ""}: ${own.shape}`;
+  return workloadLine(hasNamesake ? `${own.workload} ${short}` : own.workload, own.shape);
 }

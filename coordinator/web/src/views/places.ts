@@ -2,7 +2,7 @@
 
 import type { Place, Ranking } from "../../gen/regatta/v1/result_pb";
 import type { Measure } from "../charts/bars";
-import { joined } from "../format";
+import { joined, workloadLine } from "../format";
 
 export function measure(entry: Place, metric: string): Measure {
   return {
@@ -23,7 +23,7 @@ export function isImported({ places, metric }: Ranking): boolean {
 export function subjectOf({ workload, shape, places, total }: Ranking): string {
   const models = new Set(places.map((entry) => entry.side?.model));
   return joined([
-    `${workload}: ${shape}`,
+    workloadLine(workload, shape),
     models.size === 1 && [...models][0],
     total > places.length && `${places.length} of ${total} results`,
   ]);
