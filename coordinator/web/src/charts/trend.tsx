@@ -11,7 +11,8 @@ import { metricAxis } from "./metric-axis";
 import { Plot } from "./plot";
 import type { Mark } from "./series";
 
-const MAX_LABELS = 6;
+/** With fewer pixels than this for each change, the labels would bury the points. */
+const LABEL_SPACING = 120;
 
 /** Draws the results evenly spaced, not by date, so that several from one day do not overlap. */
 export function Trend({ history: { metric, entries } }: { history: History }): VNode {
@@ -39,9 +40,11 @@ export function Trend({ history: { metric, entries } }: { history: History }): V
       href: href("result", { job: side?.job }),
     };
   });
-  const hasRoom = entries.filter((entry) => entry.changes.length).length <= MAX_LABELS;
+  const changeCount = entries.filter((entry) => entry.changes.length).length;
   const changeLines = ({ x, y }: Layout) => {
     const [bottom, top] = ends(y);
+    const [left, right] = ends(x);
+    const hasRoom = changeCount * LABEL_SPACING <= right - left;
     return entries.map(({ changes: [change] }, index) => {
       const at = x(index - 0.5);
       return (
