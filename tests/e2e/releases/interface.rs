@@ -197,7 +197,7 @@ fn read_json_keys(user: &User, facts: &mut Facts) {
         let output = user.run(&format!("{} --json", command.replace("{first}", &first_run)));
         let json: Value =
             output.stdout.parse().unwrap_or_else(|_| panic!("{command}: {}", output.stderr));
-        if command == "run plan.toml" {
+        if *command == "run plan.toml" {
             first_run = json["run"].as_str().unwrap().to_owned();
         }
         let mut paths = BTreeSet::new();
