@@ -24,6 +24,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("read submit", "ListTunings ListBaselines ExportArchive ListReceipts"),
     ("read submit", "ListAgents PreviewRun WatchRun ListRuns GetRun CompareRuns EstimateRun"),
     ("read submit", "ReadLogs ReadSamples ReadTelemetry EvaluateGate GetCapacitySearch"),
+    ("read submit", "GetRunState ListPlans EditPlan GetSweeps CompareResults GetOverview PlanGap"),
     ("submit", "AddSchedule RunSchedule PauseSchedule RemoveSchedule AcknowledgeAlerts"),
     ("read submit", "ListSchedules GetSchedule ListAlerts"),
     ("", "ListTokens RevokeToken ImportArchive DeleteRun RemoveAgent"),
