@@ -44,7 +44,8 @@ fn while_read_only(owner: &User, check: impl FnOnce(&User)) {
 fn a_local_run_on_a_full_disk_fails_with_the_cause_and_keeps_its_finished_rounds() {
     let server = Fake::engine(healthy);
     let owner = User::new();
-    // No file can grow beyond 1 MB, which the database's log reaches within a few rounds.
+    owner.run("price set local 1").exits(0);
+    // The database now exists. No file can grow beyond 1 MB, which its log reaches within a few rounds.
     let cramped = through_script(&owner, r#"trap '' XFSZ; ulimit -f 2000; exec "$REGATTA" "$@""#);
     cramped.run_plan(&server.plan(20, SMALL)).complains(1, "cannot store results");
 
