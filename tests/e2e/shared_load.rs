@@ -128,8 +128,11 @@ fn rates_bursts_traces_and_sessions_are_the_same_as_from_one_agent() {
         let results = user.run_plan(&plan).exits(0).results();
         let mut work = Vec::new();
         for sample in user.samples() {
-            let place = ["request", "session", "turn", "input_tokens", "shared_bytes"];
-            work.push(place.map(|name| sample[name].clone()));
+            let place = ["request", "session", "turn", "input_tokens"];
+            // The shared bytes begin with a marker, whose length differs from run to run.
+            let shared = sample["shared_bytes"].as_u64().filter(|bytes| *bytes > 0);
+            let new_bytes = shared.map(|bytes| sample["prompt_bytes"].as_u64().unwrap() - bytes);
+            work.push((place.map(|name| sample[name].clone()), new_bytes));
         }
         // Only the first turn of a session in an open loop is due at a set time.
         let mut timed = user.samples();
