@@ -42,7 +42,7 @@ fn a_model_is_pushed_once_and_a_prompt_full_of_shell_words_arrives_unchanged() {
     let [native, accuracy, served] = &results[..] else { panic!("{results:?}") };
 
     assert_eq!(native["tokens"], json!({"input": 32, "output": 16, "cached": 0}));
-    assert_eq!(native["metrics"]["decode_tok_s"]["p50"], 25);
+    assert_eq!(native["metrics"]["decode_tok_s"]["p50"], 25.0);
     assert_eq!(accuracy["metrics"]["accuracy"], 0.5);
     assert!(accuracy["metrics"]["latency_ms"]["p50"].is_null(), "{accuracy}");
     assert_has(&served["reason"], "has no server on a phone");
