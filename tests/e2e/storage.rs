@@ -44,9 +44,8 @@ fn while_read_only(owner: &User, check: impl FnOnce(&User)) {
 fn a_local_run_on_a_full_disk_fails_with_the_cause_and_keeps_its_finished_rounds() {
     let server = Fake::engine(healthy);
     let owner = User::new();
-    owner.run("price set local 1").exits(0);
-    // The database now exists. No file can grow beyond 1 MB, which its log reaches within a few rounds.
-    let cramped = through_script(&owner, r#"trap '' XFSZ; ulimit -f 2000; exec "$REGATTA" "$@""#);
+    // No file can grow beyond 2 MB. The database's log has half of that with the schema alone.
+    let cramped = through_script(&owner, r#"trap '' XFSZ; ulimit -f 4000; exec "$REGATTA" "$@""#);
     cramped.run_plan(&server.plan(20, SMALL)).complains(1, "cannot store results");
 
     let rounds = cramped.run("show --json").exits(0).result()["rounds"].as_u64().unwrap();
