@@ -51,6 +51,14 @@ impl Sample {
         self.finish_reason.as_deref() == Some("length")
     }
 
+    /// Whether the reply was empty. An engine with no server streams nothing, so its count decides.
+    pub fn has_no_text(&self) -> bool {
+        match self.sent_ns {
+            Some(_) => self.first_token_ns.is_none(),
+            None => self.output_tokens == 0,
+        }
+    }
+
     /// The output tokens that arrived from the first chunk to the last.
     pub fn streamed_tokens(&self) -> u32 {
         self.output_tokens.saturating_sub(self.hidden_tokens.unwrap_or(0))

@@ -54,7 +54,7 @@ impl Checks {
                 self.check_prompt(sample, workload);
                 if workload.info().generates() {
                     self.check_reply_length(sample, workload);
-                    self.empty += u64::from(sample.first_token_ns.is_none());
+                    self.empty += u64::from(sample.has_no_text());
                     self.delivery.add(sample, workload);
                 }
             }
