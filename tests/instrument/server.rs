@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 const LISTENER: Token = Token(0);
 const STREAM_HEAD: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+const NOT_FOUND: &str = "HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n";
 
 struct Client {
     socket: TcpStream,
@@ -138,7 +139,8 @@ impl Server {
             "/truth" => json_response(
                 &json!({"ttft_ms": Distribution::of(std::mem::take(&mut self.true_ttfts_ms))}),
             ),
-            _ => json_response(&json!({"data": [{"id": "metronome"}]})),
+            "/v1/models" => json_response(&json!({"data": [{"id": "metronome"}]})),
+            _ => NOT_FOUND.to_owned(),
         };
         client.request.clear();
         client.socket.write_all(answer.as_bytes()).ok()
