@@ -1,5 +1,7 @@
 //! Regatta's gRPC API: the messages, clients and servers generated from `regatta/v1/*.proto`.
 
+mod codec;
+
 use tonic::metadata::{AsciiMetadataValue, errors::InvalidMetadataValue};
 
 /// Version 1 of the API. Later releases only add to it.
