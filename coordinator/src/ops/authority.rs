@@ -28,7 +28,7 @@ pub struct ServerIdentity {
 impl Authority {
     /// The CA is kept in the database, so that every coordinator of a fleet has the same one.
     pub(crate) async fn open(store: &Store) -> anyhow::Result<Self> {
-        let new_key = KeyPair::generate()?;
+        let new_key = generate_key()?;
         let new_pem = own_params().self_signed(&new_key)?.pem() + &new_key.serialize_pem();
         let text = store.get_or_insert_setting(SETTING, &new_pem).await?;
         let (certificate_pem, key) =
@@ -59,13 +59,19 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, SERVER_NAME);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let certificate = params.signed_by(&key, &Issuer::new(own_params(), self.key))?;
         Ok(ServerIdentity {
             chain_pem: (certificate.pem() + &self.certificate_pem).into_bytes(),
             key_pem: key.serialize_pem().into_bytes(),
         })
     }
+}
+
+/// rcgen's default, P-384, makes a handshake several times as costly, and after a restart a whole
+/// fleet shakes hands at once.
+fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn own_params() -> CertificateParams {
