@@ -132,7 +132,8 @@ where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
     let (sender, receiver) = mpsc::channel(2);
-    let producing = produce(Outbox(sender.clone()));
+    // Without the box, each future that wraps this one would hold a copy of it.
+    let producing = Box::pin(produce(Outbox(sender.clone())));
     tokio::spawn(async move {
         if let Err(status) = caller.while_valid(producing).await {
             let _ = sender.send_timeout(Err(status), STALL).await;
