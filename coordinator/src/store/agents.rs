@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use regatta_shared::fleet::agent::{Agent, AgentStatus};
+use regatta_shared::fleet::agent::{Agent, AgentStatus, Inventory};
 
 use super::{Columns as _, Store, bigint, json};
 use crate::error::{Error, Result};
@@ -35,10 +35,17 @@ impl Store {
         Ok(())
     }
 
-    /// Stores the agent's new description, if `link` is still its connection.
-    pub(crate) async fn update_agent(&self, agent: &Agent, link: &str) -> Result<()> {
+    /// Stores the agent's new inventory, if `link` is still its connection.
+    pub(crate) async fn update_inventory(
+        &self,
+        name: &str,
+        link: &str,
+        inventory: Inventory,
+    ) -> Result<()> {
+        let Some(status) = self.agent(name).await? else { return Ok(()) };
+        let agent = Agent { inventory, ..status.agent };
         let query = self.sql("UPDATE agents SET agent = $3 WHERE name = $1 AND link = $2");
-        query.bind(&agent.name).bind(link).bind(json(agent)?).execute(&self.pool).await?;
+        query.bind(name).bind(link).bind(json(&agent)?).execute(&self.pool).await?;
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use regatta_shared::{
+    base::digest::Digest,
     fleet::agent::{Agent, Inventory, Progress},
     queue::task::Assignment,
 };
@@ -18,7 +19,11 @@ use crate::{
 /// The agent is online for as long as its session exists.
 pub(crate) struct Session {
     coordinator: Coordinator,
-    agent: Agent,
+    name: String,
+    is_ephemeral: bool,
+    is_paused: bool,
+    /// An inventory takes some 10 KB, which is too much to keep for each of thousands of links.
+    inventory_digest: Digest,
     link: String,
     notifier: Arc<Notify>,
     /// Whether the agent is waiting for a task.
@@ -72,7 +77,10 @@ impl Session {
         let notifier = coordinator.links.notifier(&agent.name);
         Ok(Self {
             coordinator: coordinator.clone(),
-            agent,
+            is_ephemeral: agent.is_ephemeral(),
+            is_paused: agent.inventory.paused,
+            inventory_digest: digest_of(&agent.inventory),
+            name: agent.name,
             link,
             notifier,
             is_ready: false,
@@ -89,9 +97,9 @@ impl Session {
         let Coordinator { store, links, heartbeats, .. } = &self.coordinator;
         self._busy = (!progress.is_empty()).then(|| links.mark_busy());
         let heartbeat = Heartbeat {
-            agent: self.agent.name.clone(),
+            agent: self.name.clone(),
             link: self.link.clone(),
-            is_paused: self.agent.inventory.paused,
+            is_paused: self.is_paused,
             progress,
         };
         let reply = heartbeats.record(heartbeat).await?;
@@ -102,7 +110,7 @@ impl Session {
         // that had not yet noticed its end.
         let has_lost_attempts = self.is_ready && !reply.open_attempts.is_empty();
         if has_lost_attempts {
-            Box::pin(store.release_attempts(&self.agent.name, &reply.open_attempts)).await?;
+            Box::pin(store.release_attempts(&self.name, &reply.open_attempts)).await?;
         }
         if has_lost_attempts || self.is_ready && reply.may_have_task {
             self.notifier.notify_one();
@@ -116,26 +124,27 @@ impl Session {
     async fn update_inventory(&mut self, inventory: Inventory) -> Result<()> {
         let store = &self.coordinator.store;
         if let Some(resumes_ms) = inventory.resumes_ms {
-            store.expect_agent(&self.agent.name, resumes_ms).await?;
+            store.expect_agent(&self.name, resumes_ms).await?;
         }
-        if inventory != self.agent.inventory {
-            self.agent.inventory = inventory;
-            store.update_agent(&self.agent, &self.link).await?;
+        self.is_paused = inventory.paused;
+        let digest = digest_of(&inventory);
+        if digest != self.inventory_digest {
+            Box::pin(store.update_inventory(&self.name, &self.link, inventory)).await?;
+            self.inventory_digest = digest;
         }
         Ok(())
     }
 
     /// Whether the agent would leave when idle, and must not yet. Other agents cost no query.
     pub(crate) async fn must_stay(&self) -> Result<bool> {
-        Ok(self.agent.is_ephemeral()
-            && self.coordinator.store.has_work_for(&self.agent.name).await?)
+        Ok(self.is_ephemeral && self.coordinator.store.has_work_for(&self.name).await?)
     }
 
     /// Completes when the agent wants a task, may have one, and has its turn to claim it.
     ///
     /// Dropping the future loses nothing if a message follows, as that looks for tasks again.
     pub(crate) async fn turn_to_claim(&self) -> Turn {
-        if !self.is_ready || self.agent.inventory.paused {
+        if !self.is_ready || self.is_paused {
             return std::future::pending().await;
         }
         self.notifier.notified().await;
@@ -144,7 +153,7 @@ impl Session {
 
     pub(crate) async fn assign(&mut self, _turn: Turn) -> Result<Option<Assignment>> {
         // The box keeps the future of every link small.
-        let assignment = Box::pin(self.coordinator.store.claim(&self.agent.name)).await?;
+        let assignment = Box::pin(self.coordinator.store.claim(&self.name)).await?;
         self.is_ready = assignment.is_none();
         Ok(assignment)
     }
@@ -153,7 +162,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let coordinator = self.coordinator.clone();
-        let agent = self.agent.name.clone();
+        let agent = self.name.clone();
         let link = self.link.clone();
         // If this write fails, the agent still counts as offline once it has been silent for 20 s.
         tokio::spawn(async move {
@@ -162,4 +171,8 @@ impl Drop for Session {
             coordinator.store.unlink(&agent, &link).await
         });
     }
+}
+
+fn digest_of(inventory: &Inventory) -> Digest {
+    Digest::of(format!("{inventory:?}"))
 }
