@@ -1,6 +1,6 @@
 //! Turns a spec into a queued run: selects its agents and checks its artifacts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use regatta_shared::{
     fleet::{
@@ -27,7 +27,12 @@ impl Coordinator {
             fleet
                 .retain(|status| status.agent.name == *local || self.links.has(&status.agent.name));
         }
-        Ok(selector::select(&spec.agents, &fleet)?.into_iter().cloned().collect())
+        let chosen = selector::select(&spec.agents, &fleet)?;
+        let names = Vec::from_iter(chosen.into_iter().map(|agent| agent.name.clone()));
+        // The agents are moved, because a copy of a large fleet takes over 100 MB.
+        let by_name = |status: AgentStatus| (status.agent.name.clone(), status.agent);
+        let mut fleet = HashMap::<_, _>::from_iter(fleet.into_iter().map(by_name));
+        Ok(names.iter().filter_map(|name| fleet.remove(name)).collect())
     }
 
     /// The few agents that a spec names, or else the whole fleet.
