@@ -76,10 +76,20 @@ impl Poller {
         if self.events.is_empty() && timeout.is_zero() {
             thread::sleep(wait);
         }
-        Ok(self.events.iter().filter(|event| event.token() != BELL).map(|event| Ready {
+        Ok(self.ready())
+    }
+
+    /// Returns the urgent sockets that have had an event since the last such call or nap.
+    pub(super) fn urgent(&mut self) -> io::Result<Vec<Ready>> {
+        unless_interrupted(self.urgent.poll(&mut self.events, Some(Duration::ZERO)))?;
+        Ok(self.ready().collect())
+    }
+
+    fn ready(&self) -> impl Iterator<Item = Ready> {
+        self.events.iter().filter(|event| event.token() != BELL).map(|event| Ready {
             slot: event.token().0,
             hung_up: event.is_read_closed() || event.is_error(),
-        }))
+        })
     }
 }
 

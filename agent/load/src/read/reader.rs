@@ -20,6 +20,9 @@ const MAX_WAIT: Duration = Duration::from_millis(10);
 /// The same once every stream has had its first token. Most tokens then come before the timer does.
 const MAX_STREAMING_WAIT: Duration = Duration::from_millis(25);
 const DEADLINE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// If a first token waited for a long turn, the second could join it, and the two would have the
+/// second's timestamp. So a turn reads first tokens first, and looks for new ones this often.
+const READS_BETWEEN_URGENT_CHECKS: usize = 64;
 const READ_BUFFER_BYTES: usize = 32 << 10;
 
 pub(super) struct Reader {
@@ -102,22 +105,36 @@ impl Reader {
         let streaming = self.streaming as u32;
         let reads = ready.len() as u32;
         self.send_due();
-        ready.retain(|&Ready { slot, hung_up }| {
-            let mut has_more = false;
-            self.update(slot, |stream, buffer| {
-                if stream.is_sent() {
-                    has_more = stream.read(buffer, hung_up, unwatched_since);
-                } else {
-                    stream.send_if_ready();
-                }
+        if streaming < in_flight {
+            ready.sort_by_key(|ready| {
+                self.slots[ready.slot].as_ref().is_some_and(Stream::is_streaming)
             });
-            has_more
-        });
-        self.unread = ready;
+        }
+        for (number, batch) in ready.chunks(READS_BETWEEN_URGENT_CHECKS).enumerate() {
+            if number > 0 && self.streaming < self.in_flight() {
+                let urgent = self.poller.urgent()?;
+                self.serve(&urgent, unwatched_since);
+            }
+            self.serve(batch, unwatched_since);
+        }
         self.check_deadlines();
         let ended = self.ended.len() as u32;
         self.nap.record(Activity { in_flight, streaming, reads, ended }, self.woke_at);
         Ok(mem::take(&mut self.ended))
+    }
+
+    fn serve(&mut self, sockets: &[Ready], unwatched_since: Instant) {
+        for &ready in sockets {
+            let mut has_more = false;
+            self.update(ready.slot, |stream, buffer| {
+                if stream.is_sent() {
+                    has_more = stream.read(buffer, ready.hung_up, unwatched_since);
+                } else {
+                    stream.send_if_ready();
+                }
+            });
+            self.unread.extend(has_more.then_some(ready));
+        }
     }
 
     /// Adds the sockets that have events to `ready`. Returns the earliest time at which their bytes
