@@ -7,7 +7,7 @@ use crate::error::Result;
 
 /// Bounds the memory of the rows that wait to be sent.
 const MAX_PENDING_ROWS: usize = 2_048;
-/// SQLite's cost of binding a statement grows with the square of its parameters.
+/// Bounds the size of the statements that stay prepared.
 const MAX_PARAMETERS: usize = 512;
 /// `COPY` takes two round trips and cannot be prepared, so a single row is quicker without it.
 const MIN_ROWS_TO_COPY: usize = 2;
@@ -58,7 +58,7 @@ impl<const COLUMNS: usize> BatchInsert<COLUMNS> {
 
     async fn flush(&mut self, tx: &mut Tx) -> Result<()> {
         let rows = std::mem::take(&mut self.pending);
-        let can_copy = tx.backend_name() == "PostgreSQL" && !self.skips_duplicates;
+        let can_copy = is_postgres(tx) && !self.skips_duplicates;
         if can_copy && rows.len() >= MIN_ROWS_TO_COPY {
             return self.copy(tx, &rows).await;
         }
@@ -69,11 +69,16 @@ impl<const COLUMNS: usize> BatchInsert<COLUMNS> {
     }
 
     async fn insert(&self, tx: &mut Tx, rows: &[[Value; COLUMNS]]) -> Result<()> {
+        let values = if is_postgres(tx) {
+            placeholders(1, rows.len(), COLUMNS)
+        } else {
+            // SQLite's cost of binding grows with the square of the parameters that have numbers.
+            vec![format!("({})", ["?"; COLUMNS].join(", ")); rows.len()].join(", ")
+        };
         let mut query = sqlx::query(AssertSqlSafe(format!(
-            "INSERT INTO {} ({}) VALUES {} {}",
+            "INSERT INTO {} ({}) VALUES {values} {}",
             self.table,
             self.columns.join(", "),
-            placeholders(1, rows.len(), COLUMNS),
             if self.skips_duplicates { "ON CONFLICT DO NOTHING" } else { "" }
         )));
         for value in rows.as_flattened() {
@@ -122,6 +127,10 @@ impl Value {
             }
         }
     }
+}
+
+fn is_postgres(tx: &Tx) -> bool {
+    tx.backend_name() == "PostgreSQL"
 }
 
 /// Writes the rows of a `VALUES` list, such as `($3, $4), ($5, $6)`, numbered from `first`.
