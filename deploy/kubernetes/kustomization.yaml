@@ -3,4 +3,4 @@ kind: Kustomization
 resources: [coordinator.yaml, agent.yaml]
 # Point this at the image that you built from deploy/Dockerfile.
 images:
-  - { name: regatta, newName: regatta, newTag: 0.1.0 }
+  - { name: regatta, newName: regatta, newTag: 0.2.0 }
