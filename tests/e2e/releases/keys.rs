@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{each_release, restore_home, restore_postgres};
+use super::{each_release, newest_run, restore_home, restore_postgres};
 use crate::{
     harness::User,
     lab::{Fleet, SMALL},
@@ -68,8 +68,9 @@ fn in_each_release_s_postgresql_database() {
         let postgres = restore_postgres(release);
         let fleet = Fleet::start(Some(&postgres));
         fleet.owner.run("token revoke lab").exits(0);
-        // The dump's latest run is still queued, and its results would replace the stored ones.
-        fleet.admit(User::new(), "admin").run("cancel latest").exits(0);
+        // The dump's newest run is still queued, and its results would replace the stored ones.
+        let admin = fleet.admit(User::new(), "admin");
+        admin.run(&format!("cancel {}", newest_run(&admin))).exits(0);
         assert_new_results_join_the_stored_ones(fleet);
     });
 }

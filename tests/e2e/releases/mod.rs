@@ -53,6 +53,11 @@ pub(crate) fn restore_postgres(release: &Path) -> Postgres {
     postgres
 }
 
+/// The id of a fleet's newest run. `latest` would not do, because another token started it.
+fn newest_run(user: &User) -> String {
+    user.run("runs --json").exits(0).json()["runs"][0]["run"].as_str().unwrap().to_owned()
+}
+
 /// The binary of an earlier release, for the tests that `tests/releases/check-old-programs` runs.
 fn old_binary() -> PathBuf {
     std::env::var_os("REGATTA_OLD_BINARY").expect("REGATTA_OLD_BINARY names a binary").into()

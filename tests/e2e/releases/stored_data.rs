@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Map, Value};
 
-use super::{each_release, gunzip, restore_home, restore_postgres};
+use super::{each_release, gunzip, newest_run, restore_home, restore_postgres};
 use crate::{
     fake::{Fake, healthy},
     harness::User,
@@ -79,14 +79,12 @@ fn each_release_s_postgresql_database_opens_and_takes_new_work() {
         let user = fleet.admit(User::new(), "submit");
         assert_prints_as_it_did(&user, &release.join("postgres-printed.json.gz"));
 
-        // The latest run is queued for the agent `lab`, and its server no longer runs.
-        let queued = user.run("show --json").exits(0).result();
-        assert_eq!(queued["status"], "queued");
+        // The newest run is queued for the agent `lab`, and its server no longer runs.
+        let show = format!("show {} --json", newest_run(&user));
+        assert_eq!(user.run(&show).exits(0).result()["status"], "queued");
         fleet.owner.run("token revoke lab").exits(0);
         let _agent = fleet.agent(User::new(), "--name lab");
         user.run_plan(&Fake::engine(healthy).plan(2, SMALL)).exits(0);
-        let run = queued["run"].as_str().unwrap();
-        let tried = user.run(&format!("show {run} --json")).result();
-        assert_eq!(tried["status"], "failed");
+        assert_eq!(user.run(&show).result()["status"], "failed");
     });
 }
