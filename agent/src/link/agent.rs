@@ -34,6 +34,7 @@ const BUSY_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// The coordinator answers every heartbeat, so this much silence means that the link is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(20);
 /// A restarted agent's name stays taken until the coordinator notices that the old one has gone.
+/// The wait counts from the first refusal, because the coordinator may have been out of reach before.
 const NAME_WAIT: Duration = Duration::from_secs(30);
 /// How long a stopping agent waits for its task to stop the engine. Finished work is in the spool.
 const STOP_WAIT: Duration = Duration::from_secs(5);
@@ -180,7 +181,7 @@ impl Agent {
 
     async fn stay_linked(&mut self, drain: &CancellationToken) -> anyhow::Result<()> {
         let mut backoff = Backoff::default();
-        let mut last_online = Instant::now();
+        let mut name_taken_since = None;
         let mut last_fault = None;
         loop {
             if self.is_idle() && drain.is_cancelled() {
@@ -192,11 +193,11 @@ impl Agent {
             }
             if self.online.send_replace(false) {
                 backoff = Backoff::default();
-                last_online = Instant::now();
+                name_taken_since = None;
                 last_fault = None;
             }
-            let name_may_free_up =
-                status.code() == Code::AlreadyExists && last_online.elapsed() < NAME_WAIT;
+            let name_may_free_up = status.code() == Code::AlreadyExists
+                && name_taken_since.get_or_insert_with(Instant::now).elapsed() < NAME_WAIT;
             let fault = regatta_client::describe(&status);
             if !is_transient(&status) && !name_may_free_up {
                 bail!("the coordinator refused this agent: {fault}");
