@@ -17,7 +17,12 @@ use regatta_proto::{
 use regatta_shared::{
     fixtures,
     schedule::{Settings, Timing},
-    spec::{engine::Launch, rounds::AutoRounds, run::RunSpec},
+    spec::{
+        engine::Launch,
+        rounds::AutoRounds,
+        run::RunSpec,
+        settings::{Setting, Value},
+    },
     wire::Wire as _,
 };
 use tokio::time::sleep;
@@ -109,7 +114,7 @@ impl User {
         let one_agent = &[AGENTS[random.usize(..AGENTS.len())]];
         let mut spec = match random.u8(..12) {
             0 => {
-                let spec = spec("tuning", one_agent, &["base", QUICK]).into_wire();
+                let spec = tuning_spec(one_agent, random.u32(..)).into_wire();
                 let request =
                     v1::StartTuningRequest { spec, rounds: Some(2), ..Default::default() };
                 return TuningServiceClient::new(connection).start_tuning(request).await.map(drop);
@@ -157,6 +162,15 @@ fn spec(name: &str, agents: &[&str], engines: &[&str]) -> RunSpec {
         }
     }
     spec.guard.deadline_seconds = engines.contains(&FLAKY).then_some(DEADLINE_SECONDS);
+    spec
+}
+
+/// A candidate must differ from the base in more than its label. A `seed` of its own keeps the
+/// tuning from finding an earlier tuning's baseline.
+fn tuning_spec(agents: &[&str], seed: u32) -> RunSpec {
+    let mut spec = spec("tuning", agents, &["base", QUICK]);
+    spec.engines[1].settings.insert(Setting::Threads, Value::Number(2));
+    spec.workloads[0].seed = seed;
     spec
 }
 
